@@ -1,6 +1,7 @@
 """The command line. A command's module imports the stages only when it runs, so that `--help` is quick."""
 
 import gc
+import io
 import os
 import sys
 
@@ -30,6 +31,9 @@ def _options(version: bool = typer.Option(False, "--version", help="Print the ve
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # we bring our own threads
+    for stream in (sys.stdout, sys.stderr):  # redirected on Windows, they take a code page that lacks θ and much else
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     gc.set_threshold(100_000, 20, 20)  # imports make a million lasting objects, which the default would rescan
     try:
         app(prog_name="naep-pipeline")

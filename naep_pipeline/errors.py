@@ -12,6 +12,10 @@ class ConvergenceError(InputError):
     """A model did not reach its optimum on these data, so nothing may be reported from it."""
 
 
+class OutputError(InputError, OSError):
+    """The system refused to write a file. What was there before is unchanged."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """Return " Did you mean ...?" for a near miss, or nothing."""
     spelled = {str(candidate).lower(): candidate for candidate in known}

@@ -7,17 +7,20 @@ one thread. Only the outermost `map_threads` spreads out, so nested calls do not
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
-from threading import Lock
+from threading import Event, Lock, Thread
+from time import monotonic
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
 from naep_pipeline.errors import InputError
+
+WORKER_PATIENCE = 20.0  # seconds that a cluster may be without workers, as while it starts or replaces one
 
 _Piece = TypeVar("_Piece")
 _Result = TypeVar("_Result")
@@ -48,7 +51,11 @@ def map_threads(function: Callable[[_Piece], _Result], pieces: Iterable[_Piece])
     count = thread_count()
     if count == 1 or len(pieces) <= 1:
         return [function(piece) for piece in pieces]
-    return list(_pool(count, os.getpid()).map(function, pieces))
+    futures = [_pool(count, os.getpid()).submit(function, piece) for piece in pieces]
+    try:
+        return [future.result() for future in futures]
+    finally:  # after a failure, no piece may go on writing to what the caller is about to clear away
+        wait([future for future in futures if not future.cancel()])
 
 
 def map_tasks(
@@ -88,12 +95,49 @@ def cluster(address: str | None) -> Iterator[None]:
         raise InputError('A scheduler address needs Dask. Install the package with its extra "[cluster]".') from None
     except (OSError, ValueError) as error:
         raise InputError(f"No Dask scheduler answers at {address} ({error}). Start it, or check the address.") from None
+    finished, deserted = Event(), Event()
+    watcher = Thread(target=_watch_workers, args=(client, finished, deserted), daemon=True)
     token = _client.set(client)
     try:
+        if not _has_workers(client, finished):
+            raise _no_workers(address)
+        watcher.start()
         yield
+    except Exception:
+        if deserted.is_set():
+            raise _no_workers(address) from None
+        raise
     finally:
+        finished.set()
         _client.reset(token)
         client.close()
+
+
+def _watch_workers(client: Any, finished: Event, deserted: Event) -> None:
+    """Close the client once all workers are gone, which ends the jobs that would wait for ever."""
+    while not finished.wait(1):
+        if not _has_workers(client, finished) and not finished.is_set():
+            deserted.set()
+            client.close()
+            return
+
+
+def _has_workers(client: Any, finished: Event) -> bool:
+    """Whether a worker is there, or joins in good time."""
+    deadline = monotonic() + WORKER_PATIENCE
+    with suppress(OSError, RuntimeError, CancelledError):  # the scheduler is gone, or the client was closed
+        while not client.nthreads():
+            if monotonic() > deadline or finished.wait(0.2):
+                return False
+        return True
+    return False
+
+
+def _no_workers(address: str) -> InputError:
+    return InputError(
+        f"The Dask scheduler at {address} has had no workers for {WORKER_PATIENCE:g} seconds. Start some with "
+        f"`dask worker {address}`, or leave out the scheduler to run here."
+    )
 
 
 def _on_one_thread(function: Callable[[_Piece], _Result], piece: _Piece) -> _Result:

@@ -1,6 +1,7 @@
 """The stages, in order."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,10 +20,10 @@ from naep_pipeline.imputation import Imputation, PlausibleValues, to_reporting_s
 from naep_pipeline.parallel import cluster, threads
 from naep_pipeline.preflight import Checked, read_and_check
 from naep_pipeline.review import parameter_table, reviewed
-from naep_pipeline.runs.folder import claim
-from naep_pipeline.runs.manifest import describe_run, hash_inputs
+from naep_pipeline.runs.folder import claimed, replacing
+from naep_pipeline.runs.manifest import describe_run, files_read, hash_inputs
 from naep_pipeline.runs.provenance import fingerprint
-from naep_pipeline.runs.run import Run, dated
+from naep_pipeline.runs.run import Run, dated, write_run
 from naep_pipeline.runs.stages import Progress, Stages
 from naep_pipeline.spec import Spec, SpecSource, load_spec
 from naep_pipeline.total_error import error_components, refit_estimates
@@ -46,15 +47,24 @@ def run(
     if jobs is not None and jobs < 1:
         raise InputError(f"jobs is {jobs}. Give 1 or more.")
     folder = None if out is None else Path(out)
-    stages = Stages(folder, claim(folder) if folder else None, progress)
-    with threads(jobs), cluster(scheduler):
+    if folder:
+        _require_apart(spec, folder)
+    with claimed(folder, files_read(spec)) if folder else nullcontext() as earlier, threads(jobs), cluster(scheduler):
+        stages = Stages(folder, earlier, progress)
         with stages.timed("data"):
-            checked = read_and_check(spec, folder)
+            checked = read_and_check(spec)
         result = analyse_years(checked, stages)
         if folder:
-            with stages.timed("reporting"):
-                result.save(folder)
+            with stages.timed("reporting"), replacing(folder, earlier) as staging:
+                write_run(result, staging)
     return result
+
+
+def _require_apart(spec: Spec, out: Path) -> None:
+    if isinstance(spec.earlier, Spec):
+        _require_apart(spec.earlier, out)
+    elif isinstance(spec.earlier, Path) and spec.earlier.is_relative_to(out.resolve()):
+        raise InputError(f"{out} holds the earlier run, which must stay as it is. Name another folder for this one.")
 
 
 def analyse_years(checked: Checked, stages: Stages, root: Stages | None = None) -> Run:

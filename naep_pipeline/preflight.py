@@ -3,19 +3,26 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from math import prod
 from pathlib import Path
 
 import numpy as np
 
+from naep_pipeline.calibration.calibrate import check_calibration
 from naep_pipeline.calibration.inputs import read_fixed
 from naep_pipeline.comparison import check_report
 from naep_pipeline.conditioning.conditioning_set import resolve_terms
-from naep_pipeline.data import ALL, Assessment, check_estimable, read_table
+from naep_pipeline.conditioning.contrasts import Term
+from naep_pipeline.data import ALL, Assessment, expand, read_table
+from naep_pipeline.data.limits import MAX_CONTRASTS
 from naep_pipeline.data.problems import Problems
 from naep_pipeline.errors import InputError
 from naep_pipeline.imputation import COMPOSITE
-from naep_pipeline.imputation.reporting_scale import check_scales
-from naep_pipeline.latent_regression.fit import FEWEST_STUDENTS
+from naep_pipeline.imputation.impute import conditioning_of
+from naep_pipeline.imputation.reporting_scale import check_scales, composite_count
+from naep_pipeline.imputation.scale_checks import check_anchored, check_scale_names
+from naep_pipeline.latent_regression.fit import FEWEST_STUDENTS, check_responders
+from naep_pipeline.latent_regression.laplace import nodes_per_scale
 from naep_pipeline.review import check_review
 from naep_pipeline.runs.run import Run, load_run
 from naep_pipeline.spec import Spec, SpecSource, load_spec
@@ -51,18 +58,14 @@ def check(spec: SpecSource) -> Assessment:
     return assessment
 
 
-def read_and_check(spec: Spec, out: Path | None = None) -> Checked:
+def read_and_check(spec: Spec) -> Checked:
     """Every year of the spec, so that a fault in the last is found before the first is fitted."""
     earlier: Checked | Run | None = None
     years = []
     if isinstance(spec.earlier, Spec):
-        earlier = read_and_check(spec.earlier, out)
+        earlier = read_and_check(spec.earlier)
         years = earlier.years
     elif isinstance(spec.earlier, Path):
-        if out and spec.earlier.is_relative_to(out.resolve()):
-            raise InputError(
-                f"{out} holds the earlier run, which must stay as it is. Name another folder for this one."
-            )
         earlier = in_year(load_run(spec.earlier.parent), spec.trend.earlier_year)
         years = earlier.manifest["years"]
     assessment = _read(spec)
@@ -93,10 +96,10 @@ def check_analysis(spec: Spec, assessment: Assessment) -> None:
     ]
     if spec.items is not None:
         checks += [
+            partial(check_scale_names, spec.scales, assessment.items, spec.items.table.name),
             partial(_check_items, spec, assessment),
             partial(check_review, spec, assessment),
-            partial(_check_sizes, assessment),
-            lambda: resolve_terms(assessment.students.columns, spec.population_model(), spec.key_terms(assessment)),
+            partial(_check_population_models, spec, assessment),
         ]
     if spec.total_error:
         checks.append(partial(item_groups, assessment, spec.total_error))
@@ -109,26 +112,54 @@ def check_analysis(spec: Spec, assessment: Assessment) -> None:
 
 def _check_tables(spec: Spec, assessment: Assessment, scales: list[str]) -> None:
     """The design and `[report]`."""
-    names = [COMPOSITE] * any(scale.weight for scale in spec.scales.values()) + scales
-    stand_ins = dict.fromkeys(names, np.zeros((len(assessment), 2)))
+    counts = dict.fromkeys(scales, 2) | {name: own.shape[1] for name, own in assessment.supplied_values.items()}
+    if weighted := {name: counts[name] for name, scale in spec.scales.items() if scale.weight and name in counts}:
+        counts = {COMPOSITE: composite_count(weighted)} | counts
+    stand_ins = {name: np.broadcast_to(0.0, (len(assessment), count)) for name, count in counts.items()}
     check_report(stand_ins, assessment, spec.design, spec.report.expanded(list(assessment.students)))
 
 
 def _check_items(spec: Spec, assessment: Assessment) -> None:
-    fixed = read_fixed(spec.calibration.fixed, assessment.items).names if spec.calibration.fixed else ()
-    check_estimable(assessment.calibration_responses, assessment.items, fixed=fixed)
+    options = spec.calibration
+    anchored = check_calibration(assessment.calibration_responses, assessment.items, options, assessment.jurisdiction)
+    if options.fixed:
+        check_anchored(spec.scales, anchored, options.unanchored)
+        if spec.diagnostics.sensitivity and len(read_fixed(options.fixed, assessment.items)) == len(assessment.items):
+            raise InputError("[diagnostics] sensitivity refits items, but all are fixed. Remove the key.")
 
 
-def _check_sizes(assessment: Assessment) -> None:
+def _check_population_models(spec: Spec, assessment: Assessment) -> None:
     seen, scales = assessment.responses.notna().to_numpy(), assessment.items["scale"].to_numpy()
     answered = {scale: seen[:, scales == scale].any(axis=1) for scale in dict.fromkeys(scales)}
-    problems = Problems()
+    options, key_terms, problems = spec.population_model(), spec.key_terms(assessment), Problems()
+    most_direct = most_contrasts = 0
+    with problems.noted():
+        direct, other, _ = resolve_terms(assessment.students.columns, options, key_terms)
+        most_direct, most_contrasts = (_most_contrasts(assessment, terms) for terms in (direct, direct + other))
+        if options.covariance_by:
+            expand(options.covariance_by, assessment.students.columns, "[conditioning] covariance_by")
+        if options.posterior == "gauss-hermite":
+            nodes_per_scale(options.nodes, len(answered))
     for name, rows in assessment.jurisdictions().items():
         count, scale = min((int(took[rows].sum()), scale) for scale, took in answered.items())
+        place = "The sample" if name == ALL else f"Jurisdiction {name}"
         if count < FEWEST_STUDENTS:
             problems.append(
-                f"{'The sample' if name == ALL else f'Jurisdiction {name}'} has {count} students with responses on "
-                f"scale {scale}: too small to model, which takes {FEWEST_STUDENTS}. Merge it with another "
-                "jurisdiction, or leave it out with [data] keep."
+                f"{place} has {count} students with responses on scale {scale}: too small to model, which takes "
+                f"{FEWEST_STUDENTS}. Merge it with another jurisdiction, or leave it out with [data] keep."
             )
+        elif count < 2 * (1 + most_direct) or most_contrasts > MAX_CONTRASTS:  # only then is it worth coding them
+            plain = options.model_copy(update={"reduction": "correlation"})
+            try:
+                check_responders(count, scale, conditioning_of(assessment.select(rows), plain, key_terms).n_direct)
+            except InputError as error:
+                problems.append(f"{place}: {error}")
     problems.refuse()
+
+
+def _most_contrasts(assessment: Assessment, terms: list[Term]) -> int:
+    """A variable has a contrast for each category or, if continuous, one for its value and one for a blank."""
+    widths = {
+        name: 2 if kind.kind == "f" else len(kind.categories) for name, kind in assessment.students.dtypes.items()
+    }
+    return sum(prod(widths[name] for name in term) for term in terms)

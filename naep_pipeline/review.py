@@ -5,12 +5,12 @@ from dataclasses import replace
 import pandas as pd
 
 from naep_pipeline.calibration import Calibration
-from naep_pipeline.calibration.informative import read_prior
 from naep_pipeline.data import Assessment
 from naep_pipeline.diagnostics import Minimums, check_diagnostics, diagnose
 from naep_pipeline.errors import InputError, suggest
 from naep_pipeline.estimation.rules import fewest_students
 from naep_pipeline.imputation import COMPOSITE
+from naep_pipeline.imputation.scale_checks import check_scale_names
 from naep_pipeline.runs.run import Run
 from naep_pipeline.runs.stages import Stages
 from naep_pipeline.spec import Spec
@@ -24,6 +24,7 @@ from naep_pipeline.standard_setting import (
     read_ratings,
     students_at_levels,
 )
+from naep_pipeline.standard_setting.cuts import checked_angoff_ratings, checked_bookmarks
 
 _SCORING_COLUMNS = ["options", "block", "key", "codes", "recode"]
 
@@ -49,6 +50,7 @@ def review_items(spec: Spec) -> dict[str, pd.DataFrame]:
     if spec.items is None:
         raise InputError("The spec has no [items], so there is nothing to calibrate. Add the item table.")
     assessment = spec.read_assessment()
+    check_scale_names(spec.scales, assessment.items, spec.items.table.name)
     check_diagnostics(assessment, spec.diagnostics, spec.report.exclude_groups)
     calibration = spec.calibrate(assessment)
     return _diagnose(spec, assessment, calibration) | {"item_parameters": parameter_table(calibration, assessment)}
@@ -84,18 +86,25 @@ def set_standards(run: Run, options: StandardSettingOptions) -> dict[str, pd.Dat
 def check_review(spec: Spec, assessment: Assessment) -> None:
     """The faults that need no fitted model."""
     check_diagnostics(assessment, spec.diagnostics, spec.report.exclude_groups)
-    informative, standards = spec.calibration.informative, spec.standard_setting
-    if informative is not None and informative.features is None:  # learning is too slow to do twice
-        read_prior(informative, assessment.items["item"])
-    if standards is not None and standards.scale:
-        composite = [COMPOSITE] * any(scale.weight for scale in spec.scales.values())
-        _check_scale(standards.scale, [*composite, *dict.fromkeys(assessment.items["scale"])])
+    standards, items = spec.standard_setting, assessment.items
+    if standards is None:
+        return
+    weighted = [name for name, scale in spec.scales.items() if scale.weight]
+    names = list(dict.fromkeys([*[COMPOSITE] * bool(weighted), *spec.scales, *items["scale"]]))
+    scale = standards.scale or names[0]
+    _check_scale(scale, names)
+    own = items[items["scale"].isin(weighted if weighted and scale == COMPOSITE else [scale])]
+    if standards.bookmark:
+        checked_bookmarks(read_ratings(standards.bookmark), int(own["max_score"].sum()), str(standards.bookmark))
+    if standards.angoff:
+        max_scores = dict(zip(own["item"], own["max_score"], strict=True))
+        checked_angoff_ratings(read_ratings(standards.angoff), max_scores, str(standards.angoff))
 
 
 def _diagnose(
     spec: Spec, assessment: Assessment, calibration: Calibration, anchors: pd.DataFrame | None = None
 ) -> dict[str, pd.DataFrame]:
-    minimums = Minimums(fewest_students(spec.report, spec.design), spec.report.min_schools)
+    minimums = Minimums(max(fewest_students(spec.report, spec.design), spec.report.protected), spec.report.min_schools)
     excluded = spec.report.exclude_groups
     return diagnose(
         assessment, calibration, spec.diagnostics, minimums=minimums, exclude_groups=excluded, anchors=anchors

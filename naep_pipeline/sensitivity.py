@@ -51,7 +51,7 @@ def sensitivity(run: Run, alternatives: Mapping[str, Alternative] | None = None)
         moved = plan.point_estimates(values.values, run.assessment.sample.weight)
         change = moved - published["estimate"]
         rows = published.assign(refitted=moved, change=change, change_in_se=change / published["se"].replace(0, np.nan))
-        estimates.append(rows.assign(alternative=name)[["alternative", *rows]].dropna(subset="change"))
+        estimates.append(rows.assign(alternative=name)[["alternative", *rows]].dropna(subset="change").assign(flag=""))
         curves.append(_curves(name, run, base, calibration, values))
         summary.append({"alternative": name, "aic": _aic(calibration)} | _largest(rows, curves[-1], run.main_scale))
     return {

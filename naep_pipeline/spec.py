@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, InstanceOf, SerializeAsAny, Validati
 
 from naep_pipeline.calibration import Calibration, CalibrationOptions, calibrate
 from naep_pipeline.data import Assessment, Columns, DataOptions, DesignOptions, ItemOptions, read_assessment
+from naep_pipeline.data.parameter_table import read_bank
 from naep_pipeline.diagnostics import DiagnosticOptions
 from naep_pipeline.direct_estimation import DirectOptions
 from naep_pipeline.estimation import ReportOptions
@@ -17,7 +18,7 @@ from naep_pipeline.latent_regression import PopulationModelOptions
 from naep_pipeline.linking.options import TrendOptions, Year, calendar_year
 from naep_pipeline.options import Options, SpecPath
 from naep_pipeline.reporting import OutputOptions
-from naep_pipeline.runs.folder import MANIFEST
+from naep_pipeline.runs.manifest_files import MANIFEST
 from naep_pipeline.standard_setting import StandardSettingOptions
 from naep_pipeline.toml_options import read_options, validate_options
 from naep_pipeline.total_error import TotalErrorOptions
@@ -72,6 +73,11 @@ class Spec(Options):
         return cls.model_validate(value, context=info.context) if isinstance(value, Mapping) else value
 
     @model_validator(mode="after")
+    def _dependent_jurisdictions_share_strata(self) -> Self:
+        object.__setattr__(self, "design", self.report.design_for(self.design))
+        return self
+
+    @model_validator(mode="after")
     def _follows_a_year(self) -> Self:
         if self.earlier is None and self.trend != TrendOptions():
             raise ValueError("[trend] has nothing to link to. Name the saved run as `earlier`, or add [years]")
@@ -103,7 +109,13 @@ class Spec(Options):
             continuous += model.continuous
         supplied = {name: scale.plausible_values for name, scale in self.scales.items() if scale.plausible_values}
         columns = Columns(categorical=categorical, continuous=continuous, plausible_values=supplied)
-        return read_assessment(self.data, self.design, self.items, columns)
+        fixed = self.calibration.fixed if self.earlier is None else None  # a link refuses it
+
+        def held(models: dict[str, str | None]) -> ItemParameters:
+            assert fixed is not None
+            return ItemParameters.from_frame(read_bank(fixed, models)[0], source=str(fixed))
+
+        return read_assessment(self.data, self.design, self.items, columns, held if fixed else None)
 
     def key_terms(self, assessment: Assessment) -> list[tuple[str, ...]]:
         """The variables and crossings that the tables need in the population model."""

@@ -1,5 +1,6 @@
 """A TOML file to validated options, with every fault named."""
 
+import json
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -29,7 +30,8 @@ def read_options(kind: type[_Options], path: str | Path) -> _Options:
     """Paths in the file count from its folder."""
     path = Path(path)
     try:
-        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        content = path.read_bytes()
+        values = tomllib.loads(content.decode(json.detect_encoding(content)))  # PowerShell's `>` writes UTF-16
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError as error:

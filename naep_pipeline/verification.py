@@ -1,17 +1,19 @@
 """Rerunning a saved run from its manifest, and naming what differs."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from naep_pipeline.data import expand
 from naep_pipeline.errors import InputError
 from naep_pipeline.pipeline import run
-from naep_pipeline.runs.folder import MANIFEST, read_manifest
+from naep_pipeline.runs.folder import reading
 from naep_pipeline.runs.provenance import file_hash, versions
-from naep_pipeline.runs.run import Run, load_run
+from naep_pipeline.runs.run import Run, read_run
 from naep_pipeline.runs.stages import Progress
 
 
@@ -23,19 +25,20 @@ def verify(
     inputs: a folder to search, by name and contents, for data files that have moved.
     """
     folder = Path(folder)
-    manifest = read_manifest(folder)
-    differences = [
-        f"{name} {'was changed after the run' if (folder / name).is_file() else 'is missing'}."
-        for name, digest in manifest["outputs"].items()
-        if not (folder / name).is_file() or file_hash(folder / name) != digest
-    ]
+    with reading(folder) as published:
+        differences = [
+            f"{name} {'was changed after the run' if (folder / name).is_file() else 'is missing'}."
+            for name, digest in published["outputs"].items()
+            if not (folder / name).is_file() or file_hash(folder / name) != digest
+        ]
+        saved = read_run(folder)
+    manifest = saved.manifest
     moved = {name: _locate(Path(name), digest, inputs) for name, digest in manifest["inputs"].items()}
     differences += [
         f"The input {path} is not the file that the run read."
         for name, path in moved.items()
         if file_hash(path) != manifest["inputs"][name]
     ]
-    saved = load_run(folder)
     differences += compare_runs(saved, run(_repointed(manifest["spec"], moved), jobs=jobs, progress=progress))
     if differences:
         differences += [
@@ -81,13 +84,22 @@ def _locate(path: Path, digest: str, search: str | Path | None) -> Path:
         if candidate.name == path.name and candidate.is_file() and file_hash(candidate) == digest:
             return candidate.resolve()
     if not path.is_file():
-        raise InputError(f"{MANIFEST} names the input {path}, which is not there. Give its present folder as --inputs.")
+        raise InputError(f"The run read {path}, which is not there. Give its present folder as --inputs.")
     return path
 
 
 def _repointed(value: Any, moved: dict[str, Path]) -> Any:
+    """The spec with each file where it is now. A name with `*` becomes the list of the files that the run read."""
     if isinstance(value, dict):
         return {key: _repointed(part, moved) for key, part in value.items()}
     if isinstance(value, list):
-        return [_repointed(part, moved) for part in value]
-    return str(moved.get(value, value)) if isinstance(value, str) else value
+        return [each for part in value for each in _matches(part, moved) or [_repointed(part, moved)]]
+    return _matches(value, moved) or (str(moved.get(value, value)) if isinstance(value, str) else value)
+
+
+def _matches(value: Any, moved: dict[str, Path]) -> list[str]:
+    if isinstance(value, str) and "*" in Path(value).name:
+        beside = {Path(old).name: str(new) for old, new in moved.items() if Path(old).parent == Path(value).parent}
+        with suppress(InputError):  # it is no file's name
+            return [beside[name] for name in expand(Path(value).name, beside)]
+    return []

@@ -1,10 +1,13 @@
+import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from hypothesis import settings
 
+from naep_pipeline import cli
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.simulation import SimulationOptions, draw_sample, make_items, make_population
 
@@ -33,3 +36,19 @@ def state():
     items = make_items(options, rng)
     sample = draw_sample(make_population(options, rng), items, options, rng)
     return SimpleNamespace(sample=sample, assessment=sample.to_assessment(), items=ItemParameters.from_frame(items))
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Call the command line, and return its exit status and what it printed."""
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["naep-pipeline", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            cli.main()
+        printed = capsys.readouterr()
+        return stopped.value.code, printed.out + printed.err
+
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
+    monkeypatch.setattr(cli, "gc", Mock())
+    return call

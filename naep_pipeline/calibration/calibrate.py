@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from naep_pipeline.acceleration import FixedPoint
-from naep_pipeline.calibration.covariance import parameter_covariance
+from naep_pipeline.calibration.covariance import check_parameter_count, parameter_covariance
 from naep_pipeline.calibration.em import ScaleModel
 from naep_pipeline.calibration.informative import read_prior
 from naep_pipeline.calibration.inputs import read_fixed, split_scales
@@ -16,9 +16,9 @@ from naep_pipeline.calibration.options import CalibrationOptions
 from naep_pipeline.calibration.populations import MultinomialPopulations, moments
 from naep_pipeline.calibration.priors import DIFFICULTY, NormalPrior
 from naep_pipeline.calibration.result import Calibration, ScaleFit
-from naep_pipeline.calibration.scale_model import ScaleItems, build_scale_model
+from naep_pipeline.calibration.scale_model import ScaleItems, build_scale_model, check_ties
 from naep_pipeline.compiled import Floats
-from naep_pipeline.data import ALL
+from naep_pipeline.data import ALL, check_estimable
 from naep_pipeline.errors import ConvergenceError, InputError
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.items.models import FIRST_STEP, SLOPE
@@ -54,12 +54,7 @@ def calibrate(
     """
     options = options or CalibrationOptions()
     weight = relative_weights(weights, len(responses))
-    if populations is None or options.populations == "pooled":
-        groups = pd.Categorical.from_codes(np.zeros(len(responses), dtype=np.int8), dtype=_EVERYONE, validate=False)
-    else:
-        groups = pd.Categorical(populations).remove_unused_categories()
-        if len(groups) != len(responses) or groups.isna().any():
-            raise InputError(f"Give a population label for each of the {len(responses)} students, with none missing.")
+    groups = _populations(populations, len(responses), options)
     if fixed is None and options.fixed is not None:
         fixed = read_fixed(options.fixed, items)
     names, scales = split_scales(responses, items, fixed)
@@ -74,6 +69,33 @@ def calibrate(
     together = parameters[0] if len(scales) == 1 else ItemParameters.concatenate(parameters).select(names)
     is_fixed = np.isin(names, [] if fixed is None else fixed.names)
     return Calibration(together, is_fixed, {scale.scale: fit for scale, fit in zip(scales, fits, strict=True)})
+
+
+def check_calibration(
+    responses: pd.DataFrame, items: pd.DataFrame, options: CalibrationOptions, populations: ArrayLike | None
+) -> list[str]:
+    """Raise what `calibrate` would before it fits. Return the scales that have fixed items."""
+    fixed = None if options.fixed is None else read_fixed(options.fixed, items)
+    check_estimable(responses, items, fixed=() if fixed is None else fixed.names)
+    groups, (names, scales) = _populations(populations, len(responses), options), split_scales(responses, items, fixed)
+    for scale in scales:
+        if len(groups.categories) > 1 or scale.is_fixed.any():
+            check_ties(scale, groups.codes.astype(np.int64), groups.categories, int(np.bincount(groups.codes).argmax()))
+        if options.standard_errors:
+            free = [(model.slope == "free") + model.guessing + model.ceiling for model in scale.models]
+            check_parameter_count(int((free + scale.max_score)[~scale.is_fixed].sum()) + 2 * len(groups.categories))
+    if options.informative is not None:  # whatever is wrong with features shows under the quickest learner too
+        read_prior(options.informative.model_copy(update={"learner": "ridge"}), names)
+    return [scale.scale for scale in scales if scale.is_fixed.any()]
+
+
+def _populations(labels: ArrayLike | None, n_students: int, options: CalibrationOptions) -> pd.Categorical:
+    if labels is None or options.populations == "pooled":
+        return pd.Categorical.from_codes(np.zeros(n_students, dtype=np.int8), dtype=_EVERYONE, validate=False)
+    groups = pd.Categorical(labels).remove_unused_categories()
+    if len(groups) != n_students or groups.isna().any():
+        raise InputError(f"Give a population label for each of the {n_students} students, with none missing.")
+    return groups
 
 
 def _fit(

@@ -19,11 +19,16 @@ _STUDENTS_A_PIECE = 2_500
 _NUDGE = 1e-6
 
 
+def check_parameter_count(count: int) -> None:
+    """Refuse a scale whose covariance matrix would be too large."""
+    remedy = "Set [calibration] standard_errors = false."
+    check_limit(count, _MOST_PARAMETERS, "parameters on one scale that need standard errors", remedy)
+
+
 def parameter_covariance(model: ScaleModel, scores: Floats, reported: Callable[[Floats], Floats]) -> Floats:
     """The covariance of `reported(point)`, by the delta method. Unequal weights count as Kish's effective sample."""
     point = model.point
-    remedy = "Set [calibration] standard_errors = false."
-    check_limit(len(point), _MOST_PARAMETERS, "parameters on one scale that need standard errors", remedy)
+    check_parameter_count(len(point))
     position = np.full(model.free.shape, -1)
     position[model.free] = np.arange(np.count_nonzero(model.free))
     shared = position.copy()

@@ -12,10 +12,11 @@ from naep_pipeline.calibration.options import InformativePriorOptions, Learner
 from naep_pipeline.calibration.priors import NormalPrior
 from naep_pipeline.compiled import Floats
 from naep_pipeline.data import read_table
+from naep_pipeline.data.parameter_table import read_parameter_table
 from naep_pipeline.errors import InputError, suggest
 from naep_pipeline.items import MODELS, ItemParameters
-from naep_pipeline.items.parameters import NAEP_D
-from naep_pipeline.items.table import item_names, number_column, with_standard_headers
+from naep_pipeline.items.cells import NAEP_D, item_names, number_column, with_standard_headers
+from naep_pipeline.items.conventions import in_standard_columns
 
 _TRANSFORMED = ("log_a", "b", "logit_c")
 _FEWEST_ITEMS = 10
@@ -42,11 +43,11 @@ def read_sources(options: InformativePriorOptions) -> tuple[ItemParameters | Non
     pool = read_pool(options.pool) if options.pool else None
     if options.features and pool is not None:
         return pool, learn_predictions(pool, read_table(options.features, ["item"]), options.learner)
-    return pool, read_table(options.predictions, ["item"]) if options.predictions else None
+    return pool, read_parameter_table(options.predictions) if options.predictions else None
 
 
 def read_pool(path: Path) -> ItemParameters:
-    return ItemParameters.from_frame(read_table(path, ["item", "b"]), source=str(path))
+    return ItemParameters.from_frame(read_parameter_table(path), source=str(path))
 
 
 def pool_prior(pool: ItemParameters, names: Iterable[str]) -> NormalPrior:
@@ -142,7 +143,7 @@ def transformed(items: ItemParameters) -> pd.DataFrame:
 
 def _predicted(table: pd.DataFrame) -> pd.DataFrame:
     source = "the predictions"
-    table = with_standard_headers(table, source, ["item"])
+    table = in_standard_columns(table, source)
     names = item_names(table, source)
     a, b, c = (number_column(table, column, names, source) for column in "abc")
     a = a * number_column(table, "D", names, source, NAEP_D) / NAEP_D

@@ -8,21 +8,23 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from naep_pipeline.calibration.scale_model import ScaleItems
-from naep_pipeline.data import read_table
 from naep_pipeline.data.limits import MAX_ITEMS, MAX_SCORE, check_limit
+from naep_pipeline.data.parameter_table import read_bank
 from naep_pipeline.errors import InputError, suggest
 from naep_pipeline.items import ItemParameters, model_named
 from naep_pipeline.items.table import ONLY_SCALE
 
+_MANY_TAKERS = 100
+
 
 def read_fixed(path: Path, items: pd.DataFrame) -> ItemParameters:
-    """Read the parameters to hold, which must come from the same collapse of categories as this item table's."""
-    table = read_table(path, ["item", "a", "b", "model", "recode"])
+    """Read these items' parameters to hold, which must come from the same collapse of categories."""
+    table, _ = read_bank(path, dict(zip(items["item"], items["model"], strict=True)))
     fixed = ItemParameters.from_frame(table, source=str(path))
     if "recode" in table:
         present = dict(zip(items["item"], items.get("recode", pd.Series(np.nan, items.index)).fillna(""), strict=True))
         for name, recode in zip(fixed.names, table["recode"].fillna(""), strict=True):
-            if present.get(name, recode) != recode:
+            if present[name] != recode:
                 raise InputError(
                     f"In {path}, item {name} was calibrated with the recode {recode!r}, but the item table has "
                     f"{present[name]!r}. Give the item table the same recode."
@@ -54,7 +56,7 @@ def split_scales(
                 f"results to their scale.{suggest(fixed.names[0], names)} Use the same item names in both."
             )
         for j in np.flatnonzero(is_fixed):
-            _check_fixed(fixed, known[names[j]], models[j].name, scales[j])
+            _check_fixed(fixed, known[names[j]], models[j].name, scales[j], scores[j])
             max_score[j] = fixed.max_score[known[names[j]]]
 
     parts = []
@@ -98,7 +100,7 @@ def score_matrix(responses: pd.DataFrame, names: NDArray[Any]) -> NDArray[np.flo
         raise InputError(f"Responses must be scores, with NaN for none ({error}). Use `build_assessment`.") from None
 
 
-def _check_fixed(fixed: ItemParameters, j: int, model: str, scale: str) -> None:
+def _check_fixed(fixed: ItemParameters, j: int, model: str, scale: str, scores: NDArray[np.float32]) -> None:
     same_curve = {fixed.models[j], model} in ({"2PL", "1PL"}, {"2PL", "Rasch"}, {"GPCM", "PCM"})
     if fixed.models[j] != model and not same_curve:
         raise InputError(
@@ -109,4 +111,15 @@ def _check_fixed(fixed: ItemParameters, j: int, model: str, scale: str) -> None:
         raise InputError(
             f"Item {fixed.names[j]} is on scale {scale} in the item table but {fixed.scales[j]} among the fixed "
             "parameters. Give it the same scale in both."
+        )
+    top, highest = fixed.max_score[j], np.fmax.reduce(scores, initial=0)
+    if highest > top:
+        raise InputError(
+            f"Item {fixed.names[j]} has the score {highest:g}, but its fixed parameters allow 0 to {top}. Give it the "
+            "key, codes or recode that it was calibrated with, or leave it out of the fixed table."
+        )
+    if top > 1 and fixed.steps[j, top - 1] == 0 and 0 < highest < top and np.count_nonzero(scores >= 0) > _MANY_TAKERS:
+        raise InputError(
+            f"Item {fixed.names[j]} has d{top} = 0 among the fixed parameters, but nobody scored {top}, so the 0 may "
+            "stand for a step that the item lacks. Clear it or, if it is meant, write it as 1e-9."
         )

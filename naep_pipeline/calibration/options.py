@@ -49,6 +49,7 @@ class InformativePriorOptions(Options):
 
 class CalibrationOptions(Options):
     fixed: SpecPath | None = None
+    unanchored: list[str] = Field(default_factory=list)  # scales with a slope and intercept but no fixed item
     priors: Literal["bilog", "none"] | PriorOptions = "bilog"
     informative: InformativePriorOptions | None = None
     populations: Literal["jurisdiction", "pooled"] = "jurisdiction"

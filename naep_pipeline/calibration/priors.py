@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from naep_pipeline.calibration.options import PriorOptions
 from naep_pipeline.compiled import Booleans, Floats, Integers
 from naep_pipeline.errors import InputError
+from naep_pipeline.items.cells import NAEP_D
 from naep_pipeline.items.models import CEILING, GUESSING, SLOPE
-from naep_pipeline.items.parameters import NAEP_D
 
 DIFFICULTY = 3
 _WALL = 100.0  # the weight of the slope's limit, for each response

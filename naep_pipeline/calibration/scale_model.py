@@ -50,7 +50,7 @@ def build_scale_model(
     population = populations.codes.astype(np.int64)
     sizes = np.bincount(population, weights * (patterns.n_responses > 0), len(populations.categories))
     if len(sizes) > 1 or items.is_fixed.any():
-        _check_ties(items, population, populations.categories, int(sizes.argmax()))
+        check_ties(items, population, populations.categories, int(sizes.argmax()))
 
     width = FIRST_STEP + items.max_score.max()
     free = np.arange(width) < FIRST_STEP + items.max_score[:, None]
@@ -114,7 +114,7 @@ def _check_categories(items: ScaleItems, patterns: Patterns, penalty: Penalty) -
         check_estimable(responses, pd.DataFrame(table)[suspect])
 
 
-def _check_ties(items: ScaleItems, population: Integers, labels: pd.Index, reference: int) -> None:
+def check_ties(items: ScaleItems, population: Integers, labels: pd.Index, reference: int) -> None:
     """Every population must reach the fixed items, or else the reference population, through shared items."""
     taken = np.array([np.bincount(population[~np.isnan(row)], minlength=len(labels)) > 0 for row in items.scores])
     tied = items.is_fixed if items.is_fixed.any() else taken[:, reference]

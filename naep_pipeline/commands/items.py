@@ -9,6 +9,7 @@ import typer
 import naep_pipeline
 from naep_pipeline.commands.runs import Jobs, SpecFile
 from naep_pipeline.errors import InputError
+from naep_pipeline.writing.whole import require_distinct, require_empty, write_new_folder, write_whole
 
 app = typer.Typer()
 
@@ -39,21 +40,26 @@ def score(
 ) -> None:
     """Estimate each student's ability. These scores are not for group tables."""
     from naep_pipeline import scoring
-    from naep_pipeline.data import ItemOptions, read_table
+    from naep_pipeline.data import ItemOptions
+    from naep_pipeline.data.parameter_table import read_parameter_table
     from naep_pipeline.items import ItemParameters
+    from naep_pipeline.runs.manifest_files import MANIFEST
     from naep_pipeline.toml_options import validate_options
 
-    _require_distinct(out, responses, items)
+    require_distinct([out], [responses, items])
     chosen = {"method": method.lower(), "prior_mean": prior_mean, "prior_sd": prior_sd, "bounds": bounds}
     options = validate_options(scoring.ScoreOptions, chosen, "the options")
-    table = read_table(items, ["item", "b"])
+    table = read_parameter_table(items)
     parameters = ItemParameters.from_frame(table, D=D, source=str(items))
     covariance = scoring.independent_errors(table, str(items)) if item_error else None
     if item_error_from:
-        covariance = scoring.errors_from(naep_pipeline.load_run(item_error_from).calibration, parameters)
+        saved = naep_pipeline.load_run(item_error_from)
+        require_distinct([out], map(item_error_from.joinpath, [MANIFEST, *saved.manifest["outputs"]]))
+        covariance = scoring.errors_from(saved.calibration, parameters)
     codes = {"omitted_codes": omitted, "not_reached_codes": not_reached, "not_presented_codes": not_presented}
     rules = validate_options(ItemOptions, {"table": items} | {k: v or [] for k, v in codes.items()}, "the options")
-    scores = scoring.score(scoring.read_responses(responses, id, rules), parameters, options, covariance=covariance)
+    answers = scoring.read_responses(responses, id, rules, parameters)
+    scores = scoring.score(answers, parameters, options, covariance=covariance)
     several = scores["scale"].nunique() > 1
     _write(scores.drop(columns=[] if several else "scale").reset_index(names="id"), out)
     for flag, count in scores["flag"][scores["flag"] != ""].value_counts().items():
@@ -72,7 +78,7 @@ def review_items(
     from naep_pipeline import review
     from naep_pipeline.parallel import threads
 
-    _require_empty(out)
+    require_empty(out)
     parsed = naep_pipeline.load_spec(spec)
     if every:
         switches = dict.fromkeys(["distractors", "blocks", "curves", "s_x2", "m2"], True)
@@ -96,7 +102,7 @@ def priors(
     from naep_pipeline.commands.terminal import show
     from naep_pipeline.toml_options import validate_options
 
-    _require_distinct(out, pool, features)
+    require_distinct([out], [pool, features])
     chosen = {"pool": pool, "features": features, "learner": learner}
     history, predictions = read_sources(validate_options(InformativePriorOptions, chosen, "the options"))
     assert history is not None
@@ -135,13 +141,13 @@ def sensitivity(run: RunFolder, out: NewFolder, jobs: Jobs = None) -> None:
     from naep_pipeline.commands.terminal import show
     from naep_pipeline.parallel import threads
 
-    _require_empty(out)
+    require_empty(out)
     saved = naep_pipeline.load_run(run)
     named = saved.spec.diagnostics.sensitivity
     with threads(jobs):
         tables = refits.sensitivity(saved, named if isinstance(named, dict) else None)
     show(tables["sensitivity"].filter(regex="alternative|change$|note"), "Largest changes", digits=2)
-    _publish(tables, saved.title, out)
+    _publish(saved.published(tables), saved.title, out)
 
 
 @app.command()
@@ -178,7 +184,7 @@ def _set_standards(run: Path, out: Path, **chosen: Any) -> None:
     from naep_pipeline.standard_setting import StandardSettingOptions
     from naep_pipeline.toml_options import validate_options
 
-    _require_empty(out)
+    require_empty(out)
     saved = naep_pipeline.load_run(run)
     kept = (saved.spec.standard_setting or StandardSettingOptions()).model_dump(exclude={"bookmark", "angoff"})
     given = {key: value for key, value in chosen.items() if value is not None}
@@ -190,25 +196,14 @@ def _set_standards(run: Path, out: Path, **chosen: Any) -> None:
 
 def _publish(tables: Mapping[str, Any], title: str, out: Path) -> None:
     from naep_pipeline.reporting.item_review import review_page
+    from naep_pipeline.writing.delimited import csv_bytes
 
-    for name, table in tables.items():
-        _write(table, out / f"{name}.csv")
-    (out / "report.html").write_bytes(review_page(title, tables).encode())
+    files = {f"{name}.csv": csv_bytes(table) for name, table in tables.items()}
+    write_new_folder(out, files | {"report.html": review_page(title, tables).encode()})
     typer.echo(f"The tables are in {out}; start with report.html.")
 
 
 def _write(table: Any, path: Path) -> None:
-    from naep_pipeline.reporting.delimited import write_csv
+    from naep_pipeline.writing.delimited import csv_bytes
 
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_csv([table], path)
-
-
-def _require_empty(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} is not empty and will not be overwritten. Name a new or empty folder.")
-
-
-def _require_distinct(out: Path, *inputs: Path) -> None:
-    if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
-        raise InputError(f"{out} is one of the inputs and will not be overwritten. Name another file.")
+    write_whole({path: csv_bytes(table)})

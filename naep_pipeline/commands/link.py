@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from naep_pipeline.errors import InputError
+from naep_pipeline.writing.whole import require_distinct, write_whole
 
 app = typer.Typer()
 
@@ -28,16 +29,16 @@ def link(
     """Put separately calibrated forms on one scale."""
     from naep_pipeline.commands.terminal import show
     from naep_pipeline.linking import link_forms, read_forms
+    from naep_pipeline.writing.delimited import csv_bytes
 
-    files = [path.resolve() for path in (forms, out, drift_out, items_out) if path]
-    if len(set(files)) < len(files):
+    outputs = [path for path in (out, drift_out, items_out) if path]
+    if len({path.resolve() for path in [forms, *outputs]}) <= len(outputs):
         raise InputError(f"One file would overwrite another. Give {forms} and each output a name of its own.")
+    require_distinct(outputs, [forms])
     parameters, units = read_forms(forms, D=D, unit=unit)
     linked = link_forms(parameters, base, method, route=route, drop=drop or (), units=units)
-    for path, table in ((out, linked.constants), (drift_out, linked.drift), (items_out, linked.items)):
-        if path:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            table.to_csv(path, index=False)
+    tables = (out, linked.constants), (drift_out, linked.drift), (items_out, linked.items)
+    write_whole({path: csv_bytes(table) for path, table in tables if path})
     show(linked.constants.drop(columns=["method", "flag"]), f"Linked by {method}")
     for fault in dict.fromkeys(text for flag in linked.constants["flag"] if flag for text in flag.split("; ")):
         typer.echo(f"Warning: {fault}")

@@ -1,5 +1,6 @@
 """The commands that make, check and verify a run."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,7 @@ import typer
 
 import naep_pipeline
 from naep_pipeline.errors import InputError
+from naep_pipeline.writing.whole import write_whole
 
 app = typer.Typer()
 
@@ -25,6 +27,9 @@ def run(
     """Run every stage, and write the tables and the report."""
     from naep_pipeline.commands.items import name_flagged_items
     from naep_pipeline.commands.terminal import progress_bars, show
+    from naep_pipeline.data.problems import listing
+    from naep_pipeline.reporting.files import EXACT
+    from naep_pipeline.reporting.provenance import publishable_manifest
 
     with progress_bars() as progress:
         result = naep_pipeline.run(spec, out, jobs=jobs, scheduler=scheduler, progress=progress)
@@ -36,8 +41,13 @@ def run(
     name_flagged_items(result.tables)
     for link in result.tables["links"].query("flag != ''").itertuples() if "links" in result.tables else ():
         typer.echo(f"Warning: the link of {link.scale} from {link.year} to {link.earlier_year}: {link.flag}")
-    for reason, count in result.manifest["exclusions"].items():
+    _name_encodings(result.assessment.encodings)
+    if unused := result.manifest["unused_fixed_items"]:
+        typer.echo(f"Fixed items that the test does not hold: {listing(unused, 20)}")
+    for reason, count in publishable_manifest(result.manifest)["exclusions"].items():
         typer.echo(f"Left out: {count:,} ({reason})")
+    if any(name.startswith(EXACT) for name in result.manifest["outputs"]):
+        typer.echo(f"Some figures are rounded, and flagged, to protect small groups. The exact ones are in {EXACT}.")
     if result.manifest["reused"]:
         typer.echo(f"Reused from the last run: {', '.join(result.manifest['reused'])}")
     typer.echo(f"Results for {len(result.assessment):,} students are in {out}; start with report.html.")
@@ -47,6 +57,7 @@ def run(
 def check(spec: SpecFile) -> None:
     """Validate a spec and its data without fitting."""
     assessment = naep_pipeline.check(spec)
+    _name_encodings(assessment.encodings)
     left_out = sum(assessment.exclusions.values())
     typer.echo(f"No problems: {len(assessment):,} students ({left_out:,} left out) and {len(assessment.items)} items.")
 
@@ -67,12 +78,11 @@ def init(
     for path in files:
         if path.exists():
             raise InputError(f"{path} exists and will not be overwritten. Move it, or give --out in another folder.")
-    for path, text in files.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
+    write_whole({path: text.encode() for path, text in files.items()})
+    for path in files:
         typer.echo(f"Wrote {path}. Review its guesses, then run `naep-pipeline check` on the spec.", err=True)
-    if out is None:
-        typer.echo(spec, nl=False)
+    if out is None:  # TOML's escapes come through any shell's code page unchanged
+        typer.echo(re.sub(r"[^\x00-\x7f]", lambda letter: f"\\U{ord(letter[0]):08X}", spec), nl=False)
 
 
 @app.command()
@@ -100,3 +110,9 @@ def simulate(
     from naep_pipeline import simulation
 
     typer.echo(f"Run it with: naep-pipeline run {simulation.simulate(preset, out, seed=seed)} --out results")
+
+
+def _name_encodings(encodings: dict[str, str]) -> None:
+    for name, encoding in encodings.items():
+        if not encoding.replace("-", "_").lower().startswith(("utf", "ascii")):
+            typer.echo(f"Read {name} as {encoding}. If its labels look wrong, name its own with the key encoding.")

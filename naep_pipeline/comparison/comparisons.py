@@ -1,5 +1,6 @@
 """The table of comparisons, made in the same pass over the students as the estimates."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
@@ -19,6 +20,7 @@ from naep_pipeline.estimation.groups import text
 from naep_pipeline.estimation.options import Family
 from naep_pipeline.estimation.regression import read_models
 from naep_pipeline.estimation.rules import NO_ERROR, SUPPRESSED, Flag
+from naep_pipeline.estimation.statistic import value_count
 from naep_pipeline.estimation.tables import Contrasts, Values
 from naep_pipeline.estimation.variance import Variance, pooled_df
 from naep_pipeline.parallel import threads
@@ -63,39 +65,47 @@ def compare(estimates: Estimates, report: ReportOptions) -> Comparisons:
 def check_report(values: Values, assessment: Assessment, design: DesignOptions, report: ReportOptions) -> None:
     """Raise the faults that `tabulate` would find in the names of a report, without estimating. Any values will do."""
     tables = Tables(values, assessment, design, report)
-    Plan(tables)
-    read_models(tables)
+    _check_families(tables, Plan(tables))
+    for model in read_models(tables):
+        model.design(tables, np.arange(len(assessment)))
     for options in report.correlations:
-        read_variables(tables, options)
+        value_count(tables, read_variables(tables, options)[0])
 
 
 def _estimate_and_compare(tables: Tables, refits: Refits | None) -> tuple[list[Variance], pd.DataFrame]:
-    plan, report, scales = Plan(tables), tables.report, list(tables.values)
-    names = max(tables.statistics.values(), key=len)
-    estimates, tests, pair, statistic = zip(*(_one_scale(tables, plan, scale, refits) for scale in scales), strict=True)
-    scale = np.repeat(np.arange(len(scales)), [len(own) for own in pair])
-    labels = _labels(plan, np.concatenate(pair), scales, scale, [*names, "effect_size"], np.concatenate(statistic))
+    plan, report = Plan(tables), tables.report
+    _check_families(tables, plan)
+    parts = [_one_scale(tables, plan, scale, refits) for scale in tables.values]
+    estimates, tests, pair, statistic = zip(*parts, strict=True)
+    labels = _labels(tables, plan, pair, statistic)
     family, kind, variance = labels.pop("family"), labels.pop("kind"), Variance.joined(tests)
     columns = t_test(variance.estimate, variance.se, variance.df, report.alpha)
     table = pd.DataFrame(
-        labels | columns | {"p_adjusted": np.nan, "family": family, "significant": False, "kind": kind}
+        labels | columns | {"p_adjusted": np.nan, "family": family, "significant": False, "kind": kind, "flag": ""}
     )
-    _declare_families(table, report.families)
+    for declared in reversed(report.families):  # a row goes to the first that it matches
+        table.loc[_matching(table, declared), "family"] = declared.name
     return list(estimates), adjust_within_families(table, report.adjustment, report.alpha)
+
+
+def _planned(tables: Tables, plan: Plan, scale: str) -> tuple[Integers, Integers]:
+    """The pair and the statistic of each test that the report asks for on a scale."""
+    report, first = tables.report, plan.pairs.first
+    patterns = _COMPARED if report.compare is None else report.compare
+    names = tables.statistics[scale]
+    compared = [s for s, name in enumerate(names) if any(fnmatchcase(name, pattern) for pattern in patterns)]
+    chosen = np.array(compared + [_EFFECT_SIZE] * report.effect_sizes, np.int64)
+    pair, statistic = np.repeat(np.arange(len(first)), len(chosen)), np.tile(chosen, len(first))
+    asked = (statistic != _EFFECT_SIZE) | (first[pair] < len(tables.counts.flags))
+    return pair[asked], statistic[asked]
 
 
 def _one_scale(
     tables: Tables, plan: Plan, scale: str, refits: Refits | None
 ) -> tuple[Variance, Variance, Integers, Integers]:
     """A scale's estimates; and its permitted tests, each with its pair and statistic."""
-    report, pairs, names = tables.report, plan.pairs, tables.statistics[scale]
-    cells, width = len(tables.counts.flags), len(names)
-    patterns = _COMPARED if report.compare is None else report.compare
-    compared = [s for s, name in enumerate(names) if any(fnmatchcase(name, pattern) for pattern in patterns)]
-    chosen = np.array(compared + [_EFFECT_SIZE] * report.effect_sizes, np.int64)
-    pair, statistic = np.repeat(np.arange(len(pairs.first)), len(chosen)), np.tile(chosen, len(pairs.first))
-    asked = (statistic != _EFFECT_SIZE) | (pairs.first[pair] < cells)
-    pair, statistic = pair[asked], statistic[asked]
+    pairs, cells, width = plan.pairs, len(tables.counts.flags), len(tables.statistics[scale])
+    pair, statistic = _planned(tables, plan, scale)
     effect = statistic == _EFFECT_SIZE
     sides = (
         np.column_stack([pairs.first[pair], pairs.second[pair]]) * width + np.where(effect, MEAN, statistic)[:, None]
@@ -130,8 +140,9 @@ def _usable(tables: Tables, scale: str, estimates: Variance) -> Booleans:
 
 def _independent(tables: Tables, refits: Refits | None) -> bool:
     """Whether jurisdictions count as separate samples. Replicates that refit a shared model tie them together."""
-    declared = tables.report.independent_jurisdictions
-    return refits is None and (tables.replicates.design.preset is not None if declared is None else declared)
+    declared, design = tables.report.independent_jurisdictions, tables.replicates.design
+    usually = design.preset is not None or (tables.replicates.paired and not design.shared_strata)
+    return refits is None and (usually if declared is None else declared)
 
 
 def _as_independent(tests: Variance, first: Variance, second: Variance, disjoint: Booleans) -> Variance:
@@ -145,10 +156,11 @@ def _as_independent(tests: Variance, first: Variance, second: Variance, disjoint
     )
 
 
-def _labels(
-    plan: Plan, pair: Integers, scales: list[str], scale: Integers, names: list[str], statistic: Integers
-) -> dict:
-    pairs, statistic = plan.pairs, statistic % len(names)
+def _labels(tables: Tables, plan: Plan, pairs_of: Sequence[Integers], statistics_of: Sequence[Integers]) -> dict:
+    """The text columns of each scale's tests, one scale after another."""
+    scales, names = list(tables.values), [*max(tables.statistics.values(), key=len), "effect_size"]
+    scale = np.repeat(np.arange(len(scales)), [len(own) for own in pairs_of])
+    pairs, pair, statistic = plan.pairs, np.concatenate(pairs_of), np.concatenate(statistics_of) % len(names)
     stem, stems = pd.factorize(pairs.family)
     family, found = pd.factorize((stem[pair] * len(scales) + scale) * len(names) + statistic)
     endings = np.array([f"; {scale}; {name}" for scale in scales for name in names], object)
@@ -161,16 +173,23 @@ def _labels(
     }
 
 
-def _declare_families(table: pd.DataFrame, families: list[Family]) -> None:
-    """Move each row to the first declared family that it matches."""
-    for family in reversed(families):
-        rows = np.ones(len(table), bool)
-        for column, listed in family.model_dump(exclude={"name"}, exclude_none=True).items():
-            columns = ["group", "versus"] if column == "involving" else [column]
-            rows &= table[columns].isin(listed).any(axis=1).to_numpy()
-        if not rows.any():
+def _check_families(tables: Tables, plan: Plan) -> None:
+    """Each declared family must match a test that is asked for, though the estimates may yet rule that test out."""
+    if not tables.report.families:
+        return
+    pair, statistic = zip(*(_planned(tables, plan, scale) for scale in tables.values), strict=True)
+    planned = pd.DataFrame(_labels(tables, plan, pair, statistic))
+    for family in tables.report.families:
+        if not _matching(planned, family).any():
             raise InputError(
                 f"[report] families: no comparison matches {family.name!r}. Its lists must spell the kinds, "
                 "jurisdictions, scales, variables, statistics and groups as the comparisons table does."
             )
-        table.loc[rows, "family"] = family.name
+
+
+def _matching(table: pd.DataFrame, family: Family) -> Booleans:
+    rows = np.ones(len(table), bool)
+    for column, listed in family.model_dump(exclude={"name"}, exclude_none=True).items():
+        columns = ["group", "versus"] if column == "involving" else [column]
+        rows &= table[columns].isin(listed).any(axis=1).to_numpy()
+    return rows

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -60,6 +61,7 @@ class Assessment:
     codebook: `variable, code, label, missing`.
     descriptions: the files' own label of each background variable that has one.
     joins: one row for each joined file, with its match rates.
+    encodings: what each text file was read as.
     """
 
     students: pd.DataFrame
@@ -76,6 +78,7 @@ class Assessment:
     codebook: pd.DataFrame = field(default_factory=pd.DataFrame)
     descriptions: dict[str, str] = field(default_factory=dict)
     joins: pd.DataFrame = field(default_factory=pd.DataFrame)
+    encodings: dict[str, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.students)
@@ -86,6 +89,13 @@ class Assessment:
         if self.scoring.not_reached != "ignore-in-calibration":
             return self.responses
         return self.responses.mask(self.status == Status.NOT_REACHED.value)
+
+    @cached_property
+    def responded(self) -> Booleans:
+        """Who has a response that counts. Where the plausible values came with the data, everyone."""
+        if not self.responses.shape[1]:
+            return np.ones(len(self), bool)
+        return ~np.isnan(self.responses.to_numpy(np.float32)).all(axis=1)
 
     @property
     def response_counts(self) -> pd.DataFrame:

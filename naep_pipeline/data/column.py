@@ -32,6 +32,7 @@ class Column:
     data: floats with NaN for a blank where `values` is None; otherwise positions in `values`, with -1 for a blank.
     labels, missing: the file's value labels and the values that it declares missing.
     key: a NAEP layout's score key.
+    exact_below: a whole number this large may have lost its last digits to the file's floating-point type.
     """
 
     data: NDArray[Any]
@@ -39,6 +40,7 @@ class Column:
     labels: Mapping[str, str] = field(default_factory=dict)
     missing: frozenset[str] = frozenset()
     key: str = ""
+    exact_below: float = math.inf
 
     @classmethod
     def of_codes(cls, codes: Integers, values: Iterable[Any]) -> Self:
@@ -57,11 +59,12 @@ class Column:
             codes, values = encoded.indices, encoded.dictionary
             codes = codes.cast(pa.int32()).fill_null(-1) if codes.null_count else codes
             known = values.to_numpy(zero_copy_only=False) if pa.types.is_floating(values.type) else values.to_pylist()
-            return cls.of_codes(codes.to_numpy(), known)
+            return replace(cls.of_codes(codes.to_numpy(), known), exact_below=_exact_below(known))
         if numeric and cells.dtype.kind in "iuf":
             return cls(np.asarray(cells, float))
         codes, values = pd.factorize(cells)
-        return cls.of_codes(codes, values.tolist() if values.dtype.kind in "iu" else np.asarray(values))
+        known = values.tolist() if values.dtype.kind in "iu" else np.asarray(values)
+        return replace(cls.of_codes(codes, known), exact_below=_exact_below(known))
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
@@ -139,6 +142,15 @@ class Column:
         if self.missing:
             numbers = np.where(np.isin(numbers, [*map(as_number, self.missing)]), np.nan, numbers)
         return numbers, wrong
+
+
+def _exact_below(values: Any) -> float:
+    """A spreadsheet keeps 15 digits of a double, and Stata's default type 24 bits."""
+    if not isinstance(values, np.ndarray):
+        return math.inf
+    if values.dtype == object:
+        return 1e15 if any(isinstance(value, float) for value in values) else math.inf
+    return {"float32": 2.0**24, "float64": 1e15}.get(values.dtype.name, math.inf)
 
 
 def as_text(value: Any) -> str:

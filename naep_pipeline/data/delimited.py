@@ -16,7 +16,7 @@ from naep_pipeline.data.column import NO_NUMBER, Column, as_number
 from naep_pipeline.data.header import HEADER_ROWS, find_header
 from naep_pipeline.data.problems import counted
 from naep_pipeline.data.table import Batch, Source
-from naep_pipeline.data.text import open_text
+from naep_pipeline.data.text import encoding_of, open_text
 from naep_pipeline.errors import InputError
 
 _SEPARATORS = ",;\t|"
@@ -31,6 +31,7 @@ class DelimitedFile(Source):
         self.path, self.name = path, path.name
         with open_text(path, encoding) as text:
             self.encoding = text.encoding.replace("utf_8_sig", "utf8")  # Arrow skips the byte-order mark itself
+            self.encodings = {self.name: encoding_of(text)}
             lines = list(islice(text, HEADER_ROWS))
         if "\0" in "".join(lines):
             raise InputError(f"{self.name} is not delimited text. Give it its format's ending, or save it as UTF-8.")

@@ -11,6 +11,7 @@ import pandas as pd
 
 from naep_pipeline.data.describe import describe_file
 from naep_pipeline.data.files import layout_beside, read_table
+from naep_pipeline.writing.delimited import csv_bytes
 
 _ITEM_TABLE = "items.csv"
 _GUESS = "  # GUESS"
@@ -49,7 +50,7 @@ def draft_files(path: Path | str, out_folder: Path | str, layout: Path | str | N
         items = read_table(table, ["item", "scale"]) if table.is_file() else pd.DataFrame()
         if "item" not in items:
             table, items = folder / _ITEM_TABLE, _item_table(facts[facts["role"] == "item"])
-            files[_ITEM_TABLE] = items.to_csv(index=False, lineterminator="\n")
+            files[_ITEM_TABLE] = csv_bytes(items).decode()
         lines += _model(_relative(table, folder), items, roles)
     background = roles.get("categorical", [])
     lines += [

@@ -23,11 +23,19 @@ def check_estimable(responses: pd.DataFrame, items: pd.DataFrame, fixed: Collect
             problems.append(f"Item {name} is constant: every score is {seen[0]}. Check its key or codes, {drop}.")
         elif len(seen) <= top:
             empty = [score for score in range(int(top) + 1) if score not in seen]
-            ranks = np.maximum(np.searchsorted(seen, range(int(top) + 1), side="right") - 1, 0)
-            recode = " ".join(f"{score}={rank}" for score, rank in enumerate(ranks))
-            stray = f"If {top} marks a missing response, declare it under [items]; otherwise put"
             problems.append(
-                f"Item {name} has scores 0 to {top}, but nobody scored {listing(empty)}. "
-                f"{stray if top in seen else 'Put'} '{recode}' in the item table's recode column."
+                f"Item {name} has scores 0 to {top}, but nobody scored {listing(empty)}. {_remedy(seen, top)}"
             )
     problems.refuse()
+
+
+def _remedy(seen: list[int], top: int) -> str:
+    """A recode is spelled out only where the values are known to be scores: the item table has set their range."""
+    if top in seen or 0 not in seen:
+        return (
+            f"Its values are {listing(seen, 12)}. If they are answers or codes, give the item a key or codes in the "
+            "item table, and declare those for a missing response under [items]. If they are scores, join each empty "
+            "one to a neighbour in the item table's recode column."
+        )
+    ranks = np.searchsorted(seen, range(int(top) + 1), side="right") - 1
+    return f"Put '{' '.join(f'{score}={rank}' for score, rank in enumerate(ranks))}' in the item table's recode column."

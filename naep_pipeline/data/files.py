@@ -28,7 +28,10 @@ def read_table(path: Path | str, columns: Iterable[str] | None = None) -> pd.Dat
 
 def text_frame(source: Source, expected: Collection[str]) -> pd.DataFrame:
     spelled = {fold(name): name for name in expected if name not in source.names and fold(name) != "d"}
-    table = source.read(filter(None, source.names), max_rows=MAX_STUDENTS)
+    names = list(filter(None, source.names))
+    if "item" in expected and source.names.count("") == 1 and not source.names[0] and "item" not in map(fold, names):
+        names, spelled[""] = ["", *names], "item"  # R's row names
+    table = source.read(names, max_rows=MAX_STUDENTS)
     cells = {
         spelled.pop(fold(name), name): pd.array(values, "str").take(codes, allow_fill=True)
         for name, column in table.columns.items()

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from naep_pipeline.data.column import Column, as_code, as_number
 from naep_pipeline.data.layout import Variable, parse_layout
 from naep_pipeline.data.table import Batch, Source, reading
-from naep_pipeline.data.text import open_text
+from naep_pipeline.data.text import encoding_of, open_text
 from naep_pipeline.errors import InputError
 
 _BATCH_CHARACTERS = 1 << 25
@@ -23,6 +23,7 @@ class FixedWidthFile(Source):
         self.path, self.name, self.layout, self.encoding = path, path.name, layout, encoding
         with reading(layout.name), open_text(layout, encoding) as text:
             self.variables = parse_layout(text.read(), layout.name)
+            self.encodings = {layout.name: encoding_of(text)}
         self.names = list(self.variables)
         self.keyed = [name for name, variable in self.variables.items() if variable.key]
         self.descriptions = {name: variable.description for name, variable in self.variables.items()}
@@ -36,6 +37,7 @@ class FixedWidthFile(Source):
         width = max(variable.start + variable.width for variable in self.variables.values())
         done, first = 0, 0
         with open_text(self.path, self.encoding) as text:
+            self.encodings = {**self.encodings, self.name: encoding_of(text)}
             while lines := text.readlines(_BATCH_CHARACTERS):
                 records = []
                 for number, line in enumerate(lines, done + 1):

@@ -1,6 +1,6 @@
 """Open the files that `[data]` names, and read the needed columns into one table."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -57,10 +57,15 @@ def available_columns(students: Source, joins: Sequence[Join]) -> list[str]:
     return names
 
 
-def gather(students: Source, joins: Sequence[Join], chosen: Selection, problems: Problems) -> tuple[Table, list[Match]]:
-    """Read the students' rows, with every needed column from whichever file has it."""
+def gather(
+    students: Source, joins: Sequence[Join], chosen: Selection, declare: Callable[[Table], None], problems: Problems
+) -> tuple[Table, list[Match]]:
+    """Read the students' rows, with every needed column from whichever file has it.
+
+    declare: adds the spec's labels and missing codes to a file's columns, before any rows are matched or averaged.
+    """
     keys = [name for join in joins for name in join.keys]
-    needed, numeric = dict.fromkeys([*chosen.needed(), *keys]), set(chosen.numeric())
+    needed = dict.fromkeys([*chosen.needed(), *keys])
     owners = {fold(name): students.name for name in students.names}
     wanted = set(map(fold, needed))
     for join in joins:
@@ -74,10 +79,15 @@ def gather(students: Source, joins: Sequence[Join], chosen: Selection, problems:
             owners[fold(name)] = join.source.name
     most = min(MAX_STUDENTS, MAX_RESPONSES // max(len(chosen.items), 1))
     own = set(students.names)
-    table = students.read([name for name in needed if name in own], numeric, [*chosen.id, *keys], most)
-    matches = [attach(table, join, needed, numeric, chosen.continuous) for join in joins]
+    table = students.read([name for name in needed if name in own], chosen.numeric(), [*chosen.id, *keys], most)
+    declare(table)
+    matches: list[Match] = []
+    for join in joins:
+        other = join.read(needed, chosen.numeric(), keys)
+        declare(other)
+        matches.append(attach(table, join, other, matches, chosen))
     for match in matches:
-        if isinstance(match.join.source, LongFile) and (strays := np.setdiff1d(match.rows, match.students).size):
+        if isinstance(match.join.source, LongFile) and (strays := len(match.file) - len(np.unique(match.row))):
             problems.append(
                 f"{match.join.source.name} has responses for {strays:,} ids that are not in {students.name}. Add "
                 "those students, with weight 0 if they are to be left out, or remove their responses."

@@ -1,7 +1,7 @@
 """The item table: which columns are items, and how each one is scored."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from naep_pipeline.data.assessment import Status
 from naep_pipeline.data.column import NO_NUMBER, as_code
@@ -11,6 +11,8 @@ from naep_pipeline.data.names import fold
 from naep_pipeline.data.problems import Problems
 from naep_pipeline.data.table import Source
 from naep_pipeline.errors import InputError, suggest
+from naep_pipeline.items import ItemParameters
+from naep_pipeline.items.conventions import ITEM_HEADERS
 from naep_pipeline.items.models import model_named
 from naep_pipeline.items.table import ONLY_SCALE
 
@@ -40,6 +42,8 @@ def parse_item_table(source: Source, problems: Problems) -> list[Item]:
     """Return the items whose rows are sound."""
     frame = text_frame(source, HEADERS)
     if "item" not in frame:
+        frame = frame.rename(columns=dict.fromkeys([name for name in frame if fold(name) in ITEM_HEADERS][:1], "item"))
+    if "item" not in frame:
         raise InputError(f"In {source.name}, there is no column item.{suggest('item', frame)} Name the items there.")
     check_limit(len(frame), MAX_ITEMS, f"items in {source.name}", "Analyse one subject and grade at a time.")
     items: dict[str, Item] = {}
@@ -55,6 +59,18 @@ def parse_item_table(source: Source, problems: Problems) -> list[Item]:
                 raise InputError(f"{where} has no scale. Fill it in.")
             items[fold(cells["item"])] = _parse_row(cells, where)
     return list(items.values())
+
+
+def with_known_models(items: list[Item], parameters: ItemParameters) -> list[Item]:
+    """Where the item table is silent, an item with known parameters has their model and highest score."""
+    known = dict(zip(parameters.names, zip(parameters.models, parameters.max_score.tolist(), strict=True), strict=True))
+
+    def completed(item: Item) -> Item:
+        model, top = known[item.name]
+        own_range = item.max_score or item.recode or item.codes or item.key or (item.model or model) != model
+        return replace(item, model=item.model or model, max_score=item.max_score if own_range else top)
+
+    return [completed(item) if item.name in known else item for item in items]
 
 
 def _parse_row(row: dict[str, str], where: str) -> Item:

@@ -38,7 +38,7 @@ class LongFile(Source):
         items = set(self.items)
         shared = [name for name in names if name not in items]
         table = self.source.read([*self.ids, self.item, self.response, *shared], numeric, self.ids)
-        keys = [table[name] for name in self.ids]
+        keys, self.encodings = [table[name] for name in self.ids], self.source.encodings
         _, students = match_keys([key.take(np.arange(0)) for key in keys], keys)
         table.refuse(self.ids[-1], students < 0, "Give every response its student's id.")
         table.refuse(self.item, table[self.item].blank(), "Give every response its item.")

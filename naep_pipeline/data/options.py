@@ -56,6 +56,7 @@ class StudentOptions(Options):
     keep: dict[str, Annotated[Codes, Field(min_length=1)]] = Field(default_factory=dict)
     labels: dict[str, dict[str, str]] = Field(default_factory=dict)
     missing: dict[str, Codes] = Field(default_factory=dict)
+    as_given: list[str] = Field(default_factory=list)  # columns whose odd-looking values are meant
 
 
 class DataOptions(FileOptions, StudentOptions):
@@ -74,6 +75,7 @@ class DesignOptions(Options):
     stratum: str | None = None
     unit: str | None = None
     school: str | None = None
+    shared_strata: bool | None = None  # whether a stratum's code means one stratum in every jurisdiction
     fay_factor: float | None = Field(default=None, ge=0, lt=1)
     multiplier: float | None = Field(default=None, gt=0)
     sampling_variance: Literal["first", "all"] | None = None

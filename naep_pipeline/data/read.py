@@ -1,6 +1,8 @@
 """Files or frames to one validated assessment."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,33 +14,50 @@ from naep_pipeline.data.assessment import ALL, Assessment
 from naep_pipeline.data.files import open_file
 from naep_pipeline.data.frames import Frame
 from naep_pipeline.data.gather import available_columns, gather, matching_files, open_data
-from naep_pipeline.data.item_table import HEADERS, Item, parse_item_table
+from naep_pipeline.data.identifiers import read_identifiers
+from naep_pipeline.data.item_table import HEADERS, Item, parse_item_table, with_known_models
 from naep_pipeline.data.joins import JOIN_COLUMNS, Join
 from naep_pipeline.data.names import as_list
 from naep_pipeline.data.options import DataOptions, DesignOptions, ItemOptions, ScoringOptions, StudentOptions
+from naep_pipeline.data.outliers import refuse_codes
 from naep_pipeline.data.problems import Problems
 from naep_pipeline.data.sample import read_matrix, read_sample
 from naep_pipeline.data.scoring import score_responses
 from naep_pipeline.data.selection import Columns, Selection, select_columns
 from naep_pipeline.data.students import categorize, declare, document, exclude, identify
 from naep_pipeline.data.table import Source, Table
+from naep_pipeline.items import ItemParameters
+from naep_pipeline.items.conventions import ITEM_HEADERS
+
+KnownParameters = Callable[[dict[str, str | None]], ItemParameters]
+"""From each item's model in the item table, if it has one, to the parameters of those items that have any."""
 
 
 def read_assessment(
-    data: DataOptions, design: DesignOptions, items: ItemOptions | None, columns: Columns
+    data: DataOptions,
+    design: DesignOptions,
+    items: ItemOptions | None,
+    columns: Columns,
+    known: KnownParameters | None = None,
 ) -> Assessment:
     """Read, join, check and score the files. One `InputError` lists every fault found, one a line."""
     problems = Problems()
     with problems.noted():
-        listed = []
+        listed, encodings = [], {}
         if items:
             with problems.noted():
-                listed = parse_item_table(open_file(items.table, HEADERS, items), problems)
+                item_file = open_file(items.table, [*HEADERS, *ITEM_HEADERS], items)
+                listed, encodings = parse_item_table(item_file, problems), dict(item_file.encodings)
+                if known and listed:
+                    listed = with_known_models(listed, known({item.name: item.model for item in listed}))
         names = [item.name for item in listed]
         roles = [data.jurisdiction, design.weight, design.stratum, design.unit, design.school]
         expected = [*names, *as_list(data.id), *filter(None, roles), *columns.categorical, *columns.continuous]
         students, joins = open_data(data, expected, names, problems)
-        return _assemble(students, joins, listed, data, design, items or ScoringOptions(), columns, problems)
+        assessment = _assemble(students, joins, listed, data, design, items or ScoringOptions(), columns, problems)
+        for source in (students, *(join.source for join in joins)):
+            encodings |= source.encodings
+        return replace(assessment, encodings=encodings)
     raise problems.error()
 
 
@@ -53,7 +72,7 @@ def build_assessment(
 ) -> Assessment:
     """The same from frames: a row for each student, with a column for each row of the item table `items`.
 
-    `data` takes the keys of `[data]` that name no file: `id`, `jurisdiction`, `keep`, `labels` and `missing`.
+    `data` takes the keys of `[data]` that name no file: `id`, `jurisdiction`, `keep`, `labels`, `missing`, `as_given`.
     """
     problems = Problems()
     listed = [] if items is None else parse_item_table(Frame(items, "the item table"), problems)
@@ -84,8 +103,11 @@ def _assemble(
     roles = {"jurisdiction": data.jurisdiction, "booklet": scoring.booklet}
     roles |= design.model_dump(include={"weight", "stratum", "unit", "school"})
     chosen = select_columns(available, source.keyed, items, roles, data, design, columns, problems)
-    table, matches = gather(source, joins, chosen, problems)
-    declare(table, available, chosen, data, problems)
+    declared = partial(declare, names=available, chosen=chosen, data=data, problems=problems)
+    table, matches = gather(source, joins, chosen, declared, problems)
+    for name in [*chosen.id, *(column for role, column in chosen.single.items() if role != "weight")]:
+        with problems.noted():
+            table.columns[name] = read_identifiers(table, name, name in chosen.as_given)
     kept, exclusions = exclude(table, chosen, data, problems)
     rows = np.flatnonzero(kept)
     ids = identify(table, [], rows)
@@ -103,13 +125,12 @@ def _assemble(
     sample = read_sample(table, chosen, design, jurisdiction, problems)
     joined = [match.report(rows, sample.weight, problems) for match in matches]
     background = _background(table, chosen, merged, problems)
-    remedy = "Leave out the students without plausible values under [data] keep."
-    supplied = {scale: read_matrix(table, names, remedy, problems) for scale, names in chosen.values.items()}
+    supplied = {scale: _plausible_values(table, names, chosen, problems) for scale, names in chosen.values.items()}
     categorical = {variable: name for variable, name in chosen.background.items() if name not in chosen.continuous}
     codes, codebook = document(table, categorical, index)
     table.keep_only([*chosen.items.values(), *chosen.single.values()])
     scoring = scoring.resolved(design.preset)
-    scored = score_responses(table, items, chosen, jurisdiction.codes, scoring, index, problems)
+    scored = score_responses(table, items, chosen, jurisdiction, scoring, index, problems)
     problems.refuse()
     return Assessment(
         students=pd.DataFrame(background, index, copy=False),
@@ -145,6 +166,19 @@ def _background(
     variables: dict[str, pd.Categorical | Floats] = {}
     for variable, name in chosen.background.items():
         with problems.noted():
-            continuous = name in chosen.continuous
-            variables[variable] = table.measurements(name) if continuous else categorize(table, name, merged)
+            if name not in chosen.continuous:
+                variables[variable] = categorize(table, name, merged)
+                continue
+            variables[variable] = numbers = table.measurements(name)
+            if name not in chosen.as_given:
+                refuse_codes(table, name, numbers)
     return variables
+
+
+def _plausible_values(table: Table, names: list[str], chosen: Selection, problems: Problems) -> Floats:
+    values = read_matrix(table, names, "Leave out the students without plausible values under [data] keep.", problems)
+    if chosen.as_given.isdisjoint(names):  # the user's word for one value of a scale holds for all
+        with problems.noted():
+            for name, numbers in zip(names, values.T, strict=True):
+                refuse_codes(table, name, numbers, plausible_values=True)
+    return values

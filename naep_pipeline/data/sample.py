@@ -6,6 +6,7 @@ import pandas as pd
 from naep_pipeline.compiled import Floats, Integers
 from naep_pipeline.data.assessment import Sample
 from naep_pipeline.data.options import DesignOptions
+from naep_pipeline.data.outliers import refuse_stray_replicates, refuse_swamping
 from naep_pipeline.data.problems import Problems
 from naep_pipeline.data.selection import Selection
 from naep_pipeline.data.table import Table
@@ -15,6 +16,8 @@ _PRESET_METHODS = {"naep": "jk2", "timss": "jk2-full", "pirls": "jk2-full", "pis
 _COLUMNS_AT_ONCE = 8  # a cache line
 _INSPECTED = 2_000  # students of each jurisdiction, evenly spread
 _MOVED = 0.04  # less than this is only the re-adjustment of a student whom no replicate touches
+_STEP = 0.05  # the least change of a weight that shows a replicate to reach its student
+_MOST_UNMOVED = 0.025
 _FITS = (0.7, 1.4)
 _FITS_LOOSELY = (0.4, 2.5)  # one jurisdiction among several, or a bootstrap
 
@@ -26,9 +29,10 @@ def read_sample(
     names = chosen.single
     weight = _weights(table, [names["weight"]], problems)[:, 0] if "weight" in names else np.ones(len(table))
     replicates = _weights(table, chosen.replicates, problems) if chosen.replicates else None
-    if replicates is not None and len(problems) == known and ("weight" in names or not design.weight):
+    if len(problems) == known and "weight" in names and names["weight"] not in chosen.as_given:
         with problems.noted():
-            _check_replicates(weight, replicates, design, jurisdiction)
+            refuse_swamping(table, names["weight"], weight, jurisdiction)
+    sound = len(problems) == known and ("weight" in names or not design.weight)
     groups: dict[str, Integers] = {}
     for role in names.keys() & {"stratum", "unit", "school"}:
         groups[role] = table[names[role]].groups()[0].astype(np.int64)
@@ -38,7 +42,14 @@ def read_sample(
     if "school" in groups:
         within = jurisdiction.codes.astype(np.int64) * len(table) + groups["school"]
         groups["school"] = np.unique(within, return_inverse=True)[1]
-    return Sample(weight, replicates, **groups)
+    sample = Sample(weight, replicates, **groups)
+    if replicates is not None and sound:
+        with problems.noted():
+            _check_replicates(weight, replicates, design, jurisdiction)
+            if chosen.as_given.isdisjoint(chosen.replicates):
+                refuse_stray_replicates(table, chosen.replicates, weight, replicates)
+                _refuse_cut_short(table, chosen.replicates, sample, jurisdiction)
+    return sample
 
 
 def read_matrix(table: Table, names: list[str], if_missing: str, problems: Problems) -> Floats:
@@ -100,3 +111,25 @@ def _check_replicates(weight: Floats, replicates: Floats, design: DesignOptions,
                 f"{where}: a typical student's run from {smallest:.2g} to {largest:.2g} times the full weight{effect}. "
                 "Check method, fay_factor and weight under [design], or state the survey's own multiplier there."
             )
+
+
+def _refuse_cut_short(table: Table, names: list[str], sample: Sample, jurisdiction: pd.Categorical) -> None:
+    """A jackknife that lacks its last replicates leaves their strata unmoved, and their variance out.
+
+    A jurisdiction that no replicate moves is a census, and a stratum of one school was taken with certainty.
+    """
+    assert sample.replicate_weights is not None
+    weights, places = sample.replicate_weights, jurisdiction.codes.astype(np.int64)
+    moved = (weights.max(axis=1) > (1 + _STEP) * sample.weight) | (weights.min(axis=1) < (1 - _STEP) * sample.weight)
+    sampled = (np.bincount(places + 1, moved) > 0)[places + 1]
+    unmoved = sampled & ~moved
+    if sample.stratum is not None and sample.school is not None and unmoved.any():
+        schools = pd.Series(sample.school).groupby([places, sample.stratum]).transform("nunique")
+        unmoved &= schools.to_numpy() > 1
+    if (share := unmoved.sum() / max(sampled.sum(), 1)) > _MOST_UNMOVED:
+        raise InputError(
+            f"None of the {len(names)} replicate weights, {names[0]} to {names[-1]}, changes the weight of {share:.0%} "
+            f"of the students, first in {table.place(int(unmoved.argmax()))}, so standard errors would be too small. "
+            "Check that no replicate is missing from the file or from [design] replicate_weights. If those students "
+            f'were taken with certainty, set [data] as_given = ["{names[0]}"].'
+        )

@@ -19,6 +19,7 @@ from naep_pipeline.data.position import BLANK, classify_blanks
 from naep_pipeline.data.problems import Problems, listing
 from naep_pipeline.data.selection import Selection
 from naep_pipeline.data.table import Table
+from naep_pipeline.data.undeclared import refuse_stray_blanks, refuse_unkeyed_answers
 from naep_pipeline.errors import InputError
 from naep_pipeline.items.models import model_named
 
@@ -34,12 +35,12 @@ def score_responses(
     table: Table,
     items: Sequence[Item],
     chosen: Selection,
-    places: Integers,
+    jurisdiction: pd.Categorical,
     options: ScoringOptions,
     index: pd.Index,
     problems: Problems,
 ) -> dict[str, Any]:
-    """Return the fields of `Assessment` that concern items. `places` are the students' jurisdiction codes."""
+    """Return the fields of `Assessment` that concern items."""
     scores = np.empty((len(items), len(table)), np.float32)
     status = np.empty(scores.shape, np.int8)
     answers, described, marked = {}, [], False
@@ -58,14 +59,25 @@ def score_responses(
                     answers[item.name] = np.array([*(choices.get(as_code(v), -1) for v in values), -1], np.int8)[codes]
     if len(described) < len(items):
         return {}
+    names = [item.name for item in items]
     with problems.noted():
+        assumed = [
+            not (old.model or old.max_score or old.recode or _is_raw(new)) and new.max_score != 1
+            for old, new in zip(items, described, strict=True)
+        ]
+        refuse_unkeyed_answers(scores, names, np.array(assumed, bool))
+    with problems.noted():
+        stated = options.blanks
         options = options.model_copy(update={"blanks": _rule_for_blanks(described, status, marked, options)})
         if options.blanks == "by-position":
-            classify_blanks(status, described, table, chosen.single.get("booklet"), places, options)
+            classify_blanks(status, described, table, chosen.single.get("booklet"), jurisdiction.codes, options)
+        elif not stated and len(jurisdiction.categories) > 1:
+            refuse_stray_blanks(
+                status == BLANK, (status != BLANK) & (status != Status.NOT_PRESENTED.value), jurisdiction
+            )
     for row, item in enumerate(described):
         with problems.noted():
             _credit_non_response(scores[row], status[row], item, options)
-    names = [item.name for item in items]
     return {
         "items": _describe(described),
         "responses": pd.DataFrame(scores.T, index, names, copy=False),
@@ -191,6 +203,11 @@ def _unknown_code(item: Item, values: list[str]) -> str:
 def _with_range(item: Item, highest_seen: int) -> Item:
     declared = max(item.recode.values() or _scores(item) or [1 if item.key else 0])
     top = item.max_score or declared or max(highest_seen, 1)
+    if item.options and top > 1 and not (declared or item.max_score or item.model):
+        raise InputError(
+            f"Item {item.name} has {item.options} options and values up to {top}, but no key. Give its key in the item "
+            "table. If the values are scores, give it a model or max_score there."
+        )
     if max(declared, top) > _top(item):
         raise InputError(
             f"Item {item.name} is scored up to {max(declared, top)}, but its model or max_score allows 0 to "

@@ -29,6 +29,7 @@ class Selection:
     single: the columns of `jurisdiction`, `booklet`, `weight`, `stratum`, `unit` and `school`.
     items: the column of each item.
     background: the column of each variable, by its name in the results.
+    as_given: the columns whose odd-looking values the user vouches for.
     """
 
     id: list[str]
@@ -39,6 +40,7 @@ class Selection:
     background: dict[str, str]
     continuous: list[str]
     keep: dict[str, str]
+    as_given: frozenset[str]
 
     def numeric(self) -> list[str]:
         weight = [name for role, name in self.single.items() if role == "weight"]
@@ -103,7 +105,8 @@ def select_columns(
     spelled = {fold(name): name.strip() for name in (*columns.continuous, *columns.categorical)}
     background = {spelled.get(fold(column), column): column for column in categorical + continuous}
     keep = find_each(list(data.keep), "[data] keep")
-    return Selection(ids, single, replicates, values, item_columns, background, continuous, keep)
+    as_given = frozenset(find(data.as_given, "[data] as_given"))
+    return Selection(ids, single, replicates, values, item_columns, background, continuous, keep, as_given)
 
 
 def _check_replicate_names(names: list[str], available: Sequence[str]) -> None:

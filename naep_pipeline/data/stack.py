@@ -26,7 +26,7 @@ class Stack(Source):
             own = {name: name if name in present else expand(name, source.names, where)[0] for name in names}
             numbers, texts = ([own[name] for name in names if name in kind] for kind in (numeric, verbatim))
             table = source.read(own.values(), numbers, texts)
-            self.lengths[number] = len(table)
+            self.lengths[number], self.encodings = len(table), {**self.encodings, **source.encodings}
             batch = {name: table[own[name]] for name in names}
             for name, column in batch.items():
                 if name not in numeric and name not in verbatim:

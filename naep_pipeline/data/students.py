@@ -30,7 +30,7 @@ def declare(table: Table, names: Collection[str], chosen: Selection, data: Stude
         for pattern, codes in declared.items():
             with problems.noted():
                 reach = chosen.background.values() if "*" in pattern else table.columns
-                for name in set(expand(pattern, names, f"[data] {key}")).intersection(reach):
+                for name in set(expand(pattern, names, f"[data] {key}")).intersection(reach, table.columns):
                     column = table[name]
                     values = {value: as_code(value) for value in column.coded()[1]}
                     if isinstance(codes, dict):

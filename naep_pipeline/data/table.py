@@ -90,6 +90,7 @@ class Source(ABC):
     names: list[str]
     keyed: Collection[str] = ()
     descriptions: Mapping[str, str] = {}
+    encodings: Mapping[str, str] = {}  # what each text file was read as
 
     @abstractmethod
     def batches(self, names: Sequence[str], numeric: Collection[str], verbatim: Collection[str]) -> Iterator[Batch]:

@@ -1,6 +1,6 @@
 """Bytes to text."""
 
-import math
+import codecs
 from pathlib import Path
 from typing import TextIO
 
@@ -8,14 +8,20 @@ from charset_normalizer import from_path
 
 from naep_pipeline.errors import InputError
 
-_ENCODINGS = ["utf_16", "utf_8", "cp1252"]  # UTF-16 needs its byte-order mark
-
 
 def open_text(path: Path, encoding: str | None) -> TextIO:
-    """Open with any line ends. Without `encoding`, in the first of the usual ones that fits."""
+    """Open with any line ends. Without `encoding`, in the usual one that gives plausible text."""
     if encoding is None:
-        fitting = from_path(path, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
-        if not fitting:
-            raise InputError(f"{path.name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-        encoding = min((name for match in fitting for name in match.could_be_from_charset), key=_ENCODINGS.index)
+        found = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], preemptive_behaviour=False).best()
+        if found is None:
+            raise InputError(
+                f"{path.name} does not read as UTF-8, UTF-16 or Western Windows text. Save it as UTF-8, or name its "
+                'encoding, as in encoding = "cp1251" for Cyrillic or encoding = "cp1252" for Western accents.'
+            )
+        encoding = found.encoding
     return path.open(encoding="utf_8_sig" if encoding == "utf_8" else encoding)
+
+
+def encoding_of(text: TextIO) -> str:
+    """The usual name of what a file is being read as."""
+    return codecs.lookup(text.encoding).name.removesuffix("-sig")

@@ -11,6 +11,7 @@ from naep_pipeline.diagnostics.options import DiagnosticOptions
 
 _REASONS = (
     "constant",
+    "computed",
     "miskeyed",
     "unrelated",
     "locally dependent",
@@ -26,11 +27,12 @@ _Finding = tuple[str, str, str]
 
 
 def attention_list(
-    tables: Mapping[str, pd.DataFrame], options: DiagnosticOptions, anchors: pd.DataFrame | None
+    tables: Mapping[str, pd.DataFrame], options: DiagnosticOptions, anchors: pd.DataFrame | None, computed: pd.DataFrame
 ) -> pd.DataFrame:
     """`item, scale, reason, detail`, the gravest reasons first. Each limit leaves room for sampling error."""
     findings = [
         *_classical(tables["item_statistics"], tables.get("distractors"), options),
+        *((row.item, "computed", f"follows from {row.parts}; keep it or them") for row in computed.itertuples()),
         *_dependent(tables["local_dependence"], options),
         *_misfit(tables["item_fit"], options),
         *(_unfair(tables["dif"]) if "dif" in tables else ()),

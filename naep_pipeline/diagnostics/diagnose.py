@@ -1,6 +1,7 @@
 """The diagnostics stage."""
 
 from collections.abc import Callable, Collection
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,8 @@ from naep_pipeline.calibration.inputs import score_matrix
 from naep_pipeline.data import Assessment
 from naep_pipeline.diagnostics import classical, fit
 from naep_pipeline.diagnostics.attention import attention_list
-from naep_pipeline.diagnostics.dependence import local_dependence
+from naep_pipeline.diagnostics.computed import computed_items
+from naep_pipeline.diagnostics.dependence import ItemPairs, local_dependence
 from naep_pipeline.diagnostics.dif import dif, dif_groups
 from naep_pipeline.diagnostics.margins import m2
 from naep_pipeline.diagnostics.options import DiagnosticOptions
@@ -44,9 +46,11 @@ def diagnose(
     takers, names = classical.Takers.of(assessment), assessment.responses.columns.to_numpy(object)
     residuals = [scale.residuals[j] for scale, j in map(places.__getitem__, names)]
 
+    pairs = cache(lambda: ItemPairs.of(takers, residuals))  # by the first job that needs them
+
     jobs: dict[str, Callable[[], pd.DataFrame]] = {
         "item_statistics": lambda: classical.item_statistics(takers, assessment.items),
-        "local_dependence": lambda: local_dependence(takers, residuals, names, options.max_q3),
+        "local_dependence": lambda: local_dependence(takers, residuals, pairs(), names, options.max_q3),
         "item_fit": lambda: pd.concat([fit.item_fit(scale, minimums) for scale in scales], ignore_index=True),
         "model_fit": lambda: pd.DataFrame(
             [fit.information_criteria(s) | (m2(s) if options.m2 else {}) for s in scales]
@@ -64,7 +68,7 @@ def diagnose(
     if len(suspect) and len(chosen := classical.distractors(takers, assessment, suspect)):
         tables["distractors"] = chosen
 
-    attention = attention_list(tables, options, anchors)
+    attention = attention_list(tables, options, anchors, computed_items(takers, pairs().within_booklets(), names))
     drawn = (
         names
         if options.curves

@@ -5,6 +5,7 @@ import numpy as np
 from naep_pipeline.compiled import Floats, Integers, kernel
 from naep_pipeline.estimation.groups import Groups
 from naep_pipeline.estimation.weights import LANES, Weights
+from naep_pipeline.estimation.woodruff import woodruff_replicates
 
 MEAN, SD, SHARE, PERCENTILES = range(4)  # positions among a cell's statistics; the achievement levels come last
 _BLOCK = 512
@@ -17,10 +18,13 @@ def statistic_names(percentiles: list[float], levels: list[str]) -> list[str]:
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def cell_statistics(scores: Floats, groups: Groups, weights: Weights, shares: Floats, cuts: Floats) -> Floats:
+def cell_statistics(
+    scores: Floats, groups: Groups, weights: Weights, shares: Floats, cuts: Floats, linear: bool = False
+) -> Floats:
     """`(n_cells, n_statistics, 1 + n_replicates)` for one plausible value, in the order of `statistic_names`.
 
     shares: the percentiles, ascending from 0 to 1. cuts: the achievement levels, ascending.
+    linear: move each replicate's percentiles along a line, in place of from one student's score to the next.
     """
     totals, levels = weights.totals, PERCENTILES + len(shares)
     bands, width = levels + len(cuts), totals.shape[1]
@@ -33,6 +37,9 @@ def cell_statistics(scores: Floats, groups: Groups, weights: Weights, shares: Fl
         students, spans = _gather(own, order, population.rows, weights.weight, weights.runs, weights.changes)
         members = _sort_into_cells(population.membership.take(order, axis=0), starts)
         _sweep(students, spans, weights.changes, members, starts, totals[cells], shares, cuts, sums[cells], out[cells])
+        if linear and width > 1:
+            for k, ranked in enumerate(np.split(population.rows[order[members]], starts[1:-1]), cells.start):
+                out[k, PERCENTILES:levels] = woodruff_replicates(scores, ranked, weights, totals[k], shares)
         lowest[cells, 0] = students[members[starts[:-1]], 0]
     sums[:, :, 1:] += sums[:, :, :1]
     mean, square = sums[:, 1, :width] / totals, sums[:, 2, :width] / totals

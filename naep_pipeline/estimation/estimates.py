@@ -16,7 +16,7 @@ from naep_pipeline.estimation.variance import Variance
 
 @dataclass(frozen=True, eq=False)
 class Estimates:
-    """`table` is safe to publish. `tables` holds the students' data, from which comparisons are made."""
+    """`table` is exact, under the reporting rules. `tables` holds the students' data, for comparisons."""
 
     table: pd.DataFrame
     tables: Tables

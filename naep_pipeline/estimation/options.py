@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from naep_pipeline.data import expand
+from naep_pipeline.data import DesignOptions, expand
 from naep_pipeline.options import Options
 
 Adjustment = Literal["benjamini-hochberg", "benjamini-yekutieli", "bonferroni", "none"]
@@ -95,6 +95,7 @@ class ReportOptions(Options):
     min_schools: int = Field(default=5, ge=1)
     min_strata: int | None = Field(default=None, ge=1)
     min_remainder: int = Field(default=0, ge=0)
+    protect_below: int = Field(default=5, ge=5)
     max_size_cv: float = Field(default=0.2, gt=0)
     test_extreme_percentages: bool = False
 
@@ -129,6 +130,11 @@ class ReportOptions(Options):
         return cross
 
     @property
+    def protected(self) -> int:
+        """No published figure may reveal a result for fewer students than this."""
+        return max(self.protect_below, self.min_remainder)
+
+    @property
     def tables(self) -> list[tuple[str, ...]]:
         """The variables of each table of estimates, those that the comparisons need included."""
         single = [*self.by, *self.versus_whole, *self.jurisdiction_pairs_by]
@@ -156,6 +162,12 @@ class ReportOptions(Options):
     def variables(self) -> list[str]:
         """Every background column that the tables need."""
         return [term[0] for term in self.terms if len(term) == 1]
+
+    def design_for(self, design: DesignOptions) -> DesignOptions:
+        """The design, in which jurisdictions that are declared not to be independent share their strata."""
+        if self.independent_jurisdictions is False and design.shared_strata is None:
+            return design.model_copy(update={"shared_strata": True})
+        return design
 
     def expanded(self, columns: Iterable[str]) -> Self:
         """The same options with the variables of `by` and its like spelled as in `columns`, `*` patterns expanded."""

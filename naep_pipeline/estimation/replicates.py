@@ -13,6 +13,7 @@ from naep_pipeline.parallel import chunks
 
 MAX_REPLICATES = 2000
 _OVERLAY_ABOVE = 256  # with more replicates than this, jurisdictions share replicate numbers
+_WHOLE_STRATA = 0.8  # the share with two units or more; nonresponse can leave a stratum with one
 _PRESETS = {  # method, sampling_variance, degrees_of_freedom
     "naep": ("jk2", "first", "johnson-rust"),
     "timss": ("jk2-full", "all", "johnson-rust"),
@@ -62,17 +63,18 @@ class Replicates:
 def build_replicates(assessment: Assessment, design: DesignOptions) -> Replicates:
     """Resolve the design's preset and defaults, and take or build its replicate weights."""
     sample = assessment.sample
-    design = _resolve(design, sample)
+    jurisdiction = assessment.jurisdiction.codes.astype(np.int64)
+    design = _resolve(design, sample, jurisdiction)
     weight = np.ascontiguousarray(sample.weight, float)
     if sample.replicate_weights is not None:
         return _supplied(weight, np.asarray(sample.replicate_weights, float), design)
     build = _delete_one if design.method == "jk1" else _paired
-    weights, multiplier = build(sample, assessment.jurisdiction.codes.astype(np.int64), design)
+    weights, multiplier = build(sample, jurisdiction, design)
     weights *= weight[:, None]
     return Replicates(weight, weights, np.full(weights.shape[1], design.multiplier or multiplier), design)
 
 
-def _resolve(design: DesignOptions, sample: Sample) -> DesignOptions:
+def _resolve(design: DesignOptions, sample: Sample, jurisdiction: Integers) -> DesignOptions:
     method, values, df = _PRESETS.get(design.preset or "", (None, "all", None))
     method, values = design.method or method, design.sampling_variance or values
     supplied = sample.replicate_weights is not None
@@ -88,7 +90,7 @@ def _resolve(design: DesignOptions, sample: Sample) -> DesignOptions:
         )
     if design.fay_factor is not None and method != "fay":
         raise InputError('[design] fay_factor applies only to method = "fay". Set that method or remove fay_factor.')
-    resolved = {
+    resolved: dict[str, object] = {
         "method": method or "jk1",
         "sampling_variance": values,
         "degrees_of_freedom": design.degrees_of_freedom or df or ("combined" if values == "all" else "johnson-rust"),
@@ -96,7 +98,19 @@ def _resolve(design: DesignOptions, sample: Sample) -> DesignOptions:
         or ("averaged" if design.preset is None else "standard-error"),
         "fay_factor": 0.5 if method == "fay" and design.fay_factor is None else design.fay_factor,
     }
+    if design.shared_strata is None:  # a programme's own replicates are shared, and its jurisdictions independent
+        resolved["shared_strata"] = supplied or design.preset is not None or not _own_strata(sample, jurisdiction)
     return design.model_copy(update=resolved)
+
+
+def _own_strata(sample: Sample, jurisdiction: Integers) -> bool:
+    """Whether jurisdictions have whole strata of their own. Regions of one sample hold only part of many strata."""
+    unit = sample.school if sample.unit is None else sample.unit
+    if sample.stratum is None or unit is None:
+        return True
+    own = _codes(jurisdiction, sample.stratum)
+    first = np.unique(_codes(own, unit), return_index=True)[1]
+    return bool(np.mean(np.bincount(own[first]) > 1) >= _WHOLE_STRATA)
 
 
 def _multiplier(design: DesignOptions, count: int) -> float:
@@ -144,8 +158,14 @@ def _paired(sample: Sample, jurisdiction: Integers, design: DesignOptions) -> tu
             f"A stratum of {design.stratum} has {rank.max() + 1} units of {design.unit or design.school}, but "
             f'[design] method = "{design.method}" needs two. Pair the units, or use method = "jk1".'
         )
-    if stratum.max() >= _OVERLAY_ABOVE and _codes(jurisdiction, stratum).max() == stratum.max():
+    own = _codes(jurisdiction, stratum)
+    if not design.shared_strata:
+        stratum = own
+    if stratum.max() >= _OVERLAY_ABOVE and own.max() == stratum.max():
         stratum = _rank_within(jurisdiction, stratum)
+        if not design.shared_strata and jurisdiction.any():
+            # Contrasts that share a replicate must not all point one way, as they do if units are numbered by score.
+            rank = rank ^ np.random.default_rng(0).integers(0, 2, own.max() + 1)[own]
     strata = _checked(int(stratum.max()) + 1)
     if design.method in ("brr", "fay"):
         signs = hadamard(1 << strata.bit_length())[1 : strata + 1] * (1 - (design.fay_factor or 0.0))

@@ -7,23 +7,27 @@ import numpy as np
 import pandas as pd
 
 from naep_pipeline.compiled import Booleans, Floats, Integers, kernel
-from naep_pipeline.data import DesignOptions, Sample
+from naep_pipeline.data import Assessment, DesignOptions
 from naep_pipeline.estimation.groups import Groups, text
 from naep_pipeline.estimation.options import ReportOptions
 from naep_pipeline.estimation.replicates import Replicates
 from naep_pipeline.estimation.variance import Columns, Variance, critical_t, wilson_interval
 
 EXTREME_PERCENTAGE = "extreme percentage"
+REVEALING = "suppressed: would reveal a smaller group by subtraction"
 _STABLE_STRATA = 5
+_TINY_UNIT = 5  # students, on average
 
 
 class Flag(IntFlag):
     FEW_STUDENTS = auto()
     FEW_SCHOOLS = auto()
     FEW_STRATA = auto()
+    FEW_RESPONSES = auto()
     REVEALING = auto()
     UNDEFINED = auto()
     ONE_UNIT = auto()
+    LONE_CONTRAST = auto()
     ONE_VALUE = auto()
     NO_VARIANCE = auto()
     UNSTABLE_SIZE = auto()
@@ -31,8 +35,10 @@ class Flag(IntFlag):
     EXTREME = auto()
 
 
-SUPPRESSED = Flag.FEW_STUDENTS | Flag.FEW_SCHOOLS | Flag.FEW_STRATA | Flag.REVEALING | Flag.UNDEFINED
-NO_ERROR = Flag.ONE_UNIT | Flag.ONE_VALUE | Flag.NO_VARIANCE
+SUPPRESSED = (
+    Flag.FEW_STUDENTS | Flag.FEW_SCHOOLS | Flag.FEW_STRATA | Flag.FEW_RESPONSES | Flag.REVEALING | Flag.UNDEFINED
+)
+NO_ERROR = Flag.ONE_UNIT | Flag.LONE_CONTRAST | Flag.ONE_VALUE | Flag.NO_VARIANCE
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,8 +62,9 @@ def fewest_students(report: ReportOptions, design: DesignOptions) -> int:
 class Rules:
     """The thresholds of a report, applied to the cells of one sample."""
 
-    def __init__(self, sample: Sample, jurisdiction: Integers, replicates: Replicates, report: ReportOptions) -> None:
-        preset = replicates.design.preset
+    def __init__(self, assessment: Assessment, replicates: Replicates, report: ReportOptions) -> None:
+        sample, jurisdiction, preset = assessment.sample, assessment.jurisdiction.codes, replicates.design.preset
+        self._absent = ~assessment.responded
         self.report, self.replicates = report, replicates
         self.min_students = fewest_students(report, replicates.design)
         self.min_strata = report.min_strata or (5 if preset == "naep" else 1)
@@ -71,6 +78,12 @@ class Rules:
         else:
             self._school = _within(self._stratum, self._unit if sample.unit is None else sample.unit)
 
+    @property
+    def tiny_units(self) -> bool:
+        """Whether a jackknife replicate deletes so few students that a percentile moves a step or not at all."""
+        jackknife = str(self.replicates.design.method).startswith("jk")
+        return jackknife and len(self._unit) < _TINY_UNIT * (_within(self._stratum, self._unit).max() + 1)
+
     def count(self, rows: Integers, membership: Integers, size: int) -> Counts:
         """Count and flag `size` cells. `membership` is `(len(rows), n_tables)`, with -1 for no cell."""
 
@@ -82,6 +95,8 @@ class Rules:
             return _count_distinct(dense, order, membership, size)
 
         students = np.bincount(membership.ravel() + 1, minlength=size + 1)[1:]
+        absent = np.bincount(membership[self._absent[rows]].ravel() + 1, minlength=size + 1)[1:]
+        unmeasured = (students - absent < self.min_students) & (2 * absent > students)
         schools, strata, units = distinct(self._school), distinct(self._stratum), distinct(self._unit)
         moved = np.bincount(membership[self.replicates.pattern[rows] != 0].ravel() + 1, minlength=size + 1)[1:] > 0
         if self.replicates.paired:
@@ -92,10 +107,21 @@ class Rules:
             (students < self.min_students) * int(Flag.FEW_STUDENTS)
             | (schools < self.report.min_schools) * int(Flag.FEW_SCHOOLS)
             | (strata < self.min_strata) * int(Flag.FEW_STRATA)
+            | unmeasured * int(Flag.FEW_RESPONSES)
+            | self._has_tiny_half(rows, membership, students, units) * int(Flag.LONE_CONTRAST)
             | ((units == 1) & (moved | (schools == 1))) * int(Flag.ONE_UNIT)
             | (self.replicates.paired & (strata < _STABLE_STRATA)) * int(Flag.UNSTABLE_STRATA)
         )
         return Counts(students, schools, np.clip(design_df, 1, len(self.replicates.multiplier)).astype(float), flags)
+
+    def _has_tiny_half(self, rows: Integers, membership: Integers, students: Integers, units: Integers) -> Booleans:
+        """In a cell of two sampling units, the standard error gives each unit's result, so neither may be tiny."""
+        in_two = (units == 2) & (students >= self.min_students)
+        if not in_two.any():
+            return in_two
+        row, table = np.nonzero(np.append(in_two, False)[membership])
+        halves = pd.Series(self._unit[rows[row]]).groupby(membership[row, table]).value_counts()
+        return np.isin(np.arange(len(units)), halves[halves < self.report.protected].index.get_level_values(0))
 
     def count_cells(self, groups: Groups) -> Counts:
         parts = [
@@ -169,9 +195,11 @@ class Rules:
             Flag.FEW_STUDENTS: f"suppressed: fewer than {self.min_students} students",
             Flag.FEW_SCHOOLS: f"suppressed: fewer than {self.report.min_schools} {self._school_word}",
             Flag.FEW_STRATA: f"suppressed: fewer than {self.min_strata} strata",
-            Flag.REVEALING: "suppressed: would reveal a smaller group by subtraction",
+            Flag.FEW_RESPONSES: f"suppressed: fewer than {self.min_students} students have responses",
+            Flag.REVEALING: REVEALING,
             Flag.UNDEFINED: "suppressed: cannot be estimated from these students",
             Flag.ONE_UNIT: "no standard error: the group lies in one sampling unit",
+            Flag.LONE_CONTRAST: "no standard error: it would reveal the few students of one sampling unit",
             Flag.ONE_VALUE: "no standard error: two or more plausible values are needed",
             Flag.NO_VARIANCE: "no standard error: the replicates give none",
             Flag.UNSTABLE_SIZE: f"unstable standard error: the group's size has a CV over {self.report.max_size_cv:g}",

@@ -70,8 +70,8 @@ class Sampled:
         self.values = _checked(values, len(assessment))
         self.assessment = assessment
         self.report = report.expanded(assessment.students.columns)
-        self.replicates = build_replicates(assessment, design)
-        self.rules = Rules(assessment.sample, assessment.jurisdiction.codes, self.replicates, self.report)
+        self.replicates = build_replicates(assessment, report.design_for(design))
+        self.rules = Rules(assessment, self.replicates, self.report)
 
     def scale(self, name: str | None, key: str) -> str:
         """The scale that `[report] key` names: by default the composite, or the only one."""
@@ -94,7 +94,7 @@ class Tables(Sampled):
         report, replicates = self.report, self.replicates
         self.groups = form_groups(assessment, report.tables, report)
         self._weights = Weights.pack(self.groups, replicates.weight, replicates.weights)
-        self.counts = self.rules.count_cells(self.groups)
+        self.counts, self._linear = self.rules.count_cells(self.groups), self.rules.tiny_units
         size, squares, _ = summarise(self._weights.totals, replicates.multiplier)
         self.counts.flags[np.sqrt(squares) > report.max_size_cv * size] |= Flag.UNSTABLE_SIZE
 
@@ -166,7 +166,7 @@ class Tables(Sampled):
 
     def _replicated(self, scale: str, scores: Floats, weights: Weights) -> Floats:
         shares, cuts = np.array(self.report.percentiles, float) / 100, np.array([*self._levels[scale].values()], float)
-        statistics = cell_statistics(np.ascontiguousarray(scores), self.groups, weights, shares, cuts)
+        statistics = cell_statistics(np.ascontiguousarray(scores), self.groups, weights, shares, cuts, self._linear)
         return statistics.reshape(-1, statistics.shape[2])
 
     def _jackknives(self, scale: str, contrasts: Contrasts, refits: Refits) -> Jackknives:

@@ -42,6 +42,13 @@ class Weights:
         with np.errstate(invalid="ignore"):
             return cls(weight, runs, changes, totals, 100 * (totals / wholes))
 
+    def total(self, rows: Integers) -> Floats:
+        """`(1 + n_replicates,)` sums of these students' weights."""
+        totals = np.zeros((1, self.totals.shape[1] + LANES))
+        _add_totals(rows, np.zeros((len(rows), 1), np.int32), self.weight, self.runs, self.changes, totals)
+        totals[0, 1:] += totals[0, 0]
+        return totals[0, :-LANES]
+
 
 @kernel
 def _find_runs(weight: Floats, replicates: Floats) -> tuple[Integers, Floats]:

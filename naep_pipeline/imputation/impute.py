@@ -10,6 +10,7 @@ import pandas as pd
 
 from naep_pipeline.compiled import Floats
 from naep_pipeline.conditioning import ConditioningSet, build_conditioning_set
+from naep_pipeline.conditioning.absent import borrowed_background
 from naep_pipeline.conditioning.contrasts import Term
 from naep_pipeline.data import ALL, Assessment, expand
 from naep_pipeline.errors import InputError
@@ -71,12 +72,23 @@ def condition(
     assessment: Assessment, parameters: ItemParameters, options: PopulationModelOptions, key_terms: Sequence[str | Term]
 ) -> ConditioningSet:
     """One jurisdiction's conditioning set. The lasso aims at posterior means from the key variables alone."""
-    build = partial(build_conditioning_set, assessment.students, weights=assessment.sample.weight, key_terms=key_terms)
     if options.reduction != "lasso":
-        return build(options)
+        return conditioning_of(assessment, options, key_terms)
     plain = PopulationModelOptions(school_effects=False, group_variances=False, direct=options.direct,
                                    continuous=options.continuous)  # fmt: skip
-    return build(options, proxy=fit_model(assessment, parameters, build(plain), plain).posterior.mean.mean(axis=1))
+    first = fit_model(assessment, parameters, conditioning_of(assessment, plain, key_terms), plain)
+    return conditioning_of(assessment, options, key_terms, first.posterior.mean.mean(axis=1))
+
+
+def conditioning_of(
+    assessment: Assessment,
+    options: PopulationModelOptions,
+    key_terms: Sequence[str | Term],
+    proxy: Floats | None = None,
+) -> ConditioningSet:
+    """`build_conditioning_set` for an assessment's students, the absent ones included."""
+    background, weights = borrowed_background(assessment), assessment.sample.weight
+    return build_conditioning_set(background, options, weights=weights, key_terms=key_terms, proxy=proxy)
 
 
 def fit_model(
@@ -92,7 +104,7 @@ def fit_model(
     sample, students, groups = assessment.sample, assessment.students, None
     if options.covariance_by:
         name = expand([options.covariance_by], list(students.columns), where="[conditioning] covariance_by")[0]
-        groups = pd.Categorical(students[name]).codes
+        groups = pd.Categorical(borrowed_background(assessment)[name]).codes
     weights = sample.weight if weights is None else weights
     return fit_latent_regression(
         assessment.responses, parameters, conditioning, options, weights=weights, schools=sample.school, groups=groups,

@@ -52,13 +52,19 @@ def to_reporting_scale(
         if scale.limits:
             values[name] = values[name].clip(*scale.limits)
     parts = {name: scale.weight for name, scale in scales.items() if scale.weight}
-    if len({values[name].shape for name in parts}) > 1:
-        counts = ", ".join(f"{name} {values[name].shape[1]}" for name in parts)
-        raise InputError(f"The scales of the composite have unequal numbers of plausible values: {counts}. Match them.")
     if parts:
+        composite_count({name: values[name].shape[1] for name in parts})
         composite = sum((weight * values[name] for name, weight in parts.items()), np.zeros(()))
         values = {COMPOSITE: composite / sum(parts.values())} | values
     return PlausibleValues(values, constants)
+
+
+def composite_count(counts: Mapping[str, int]) -> int:
+    """The composite's number of plausible values, which each of its scales must have."""
+    if len(set(counts.values())) > 1:
+        listed = ", ".join(f"{name} {count}" for name, count in counts.items())
+        raise InputError(f"The scales of the composite have unequal numbers of plausible values: {listed}. Match them.")
+    return max(counts.values())
 
 
 def mean_and_sd(values: Floats, weights: Floats | None) -> tuple[float, float]:
@@ -77,6 +83,14 @@ def check_scales(scales: Mapping[str, ScaleOptions], known: list[str]) -> None:
     weights = [scale.weight for scale in scales.values() if scale.weight]
     if weights and COMPOSITE in known:
         raise InputError(f"[scales] has weights, which form {COMPOSITE!r}, and a scale of that name. Rename the scale.")
+    defined = {
+        name: bool(scale.sd or scale.slope or scale.plausible_values) for name, scale in scales.items() if scale.weight
+    }
+    for name in (name for name in defined if not defined[name] and any(defined.values())):
+        raise InputError(
+            f"[scales] gives {name} a weight but no constants, so the composite would mix its θ with the others' "
+            "scores. Give it a mean and sd, or a slope and intercept; slope = 1 and intercept = 0 keep θ as it is."
+        )
     if weights and abs(sum(weights) - 1) > 0.011:
         raise InputError(
             f"The weights in [scales] sum to {sum(weights):g}, not 1. Give each scale of the composite its share."

@@ -43,7 +43,7 @@ MODELS = {
         Model("GRM", polytomous=True),
     )
 }
-_BY_SPELLING = {name.upper(): model for name, model in MODELS.items()}
+_BY_SPELLING = {name.upper(): model for name, model in MODELS.items()} | {"GRADED": MODELS["GRM"]}  # mirt's
 
 
 def model_named(name: object, place: str) -> Model:

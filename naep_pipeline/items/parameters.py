@@ -24,8 +24,6 @@ from naep_pipeline.items.models import (
 )
 from naep_pipeline.items.table import parse_parameter_table
 
-NAEP_D = 1.7
-
 
 @dataclass(frozen=True, eq=False)
 class ItemParameters:
@@ -48,9 +46,10 @@ class ItemParameters:
     def from_frame(cls, frame: pd.DataFrame, *, D: float | None = None, source: str = "the item parameters") -> Self:
         """Validate a table with the columns `item, a, b` and, where needed, `scale, model, c, d, d1…, D`.
 
+        The headers of NAEP, the IEA, mirt and TAM are read too, each under its own conventions.
         `D` serves the rows that state none (1.7 if not given); a row that states another is refused.
         """
-        return cls(**parse_parameter_table(frame, D, NAEP_D, source))
+        return cls(**parse_parameter_table(frame, D, source))
 
     @classmethod
     def from_coefficients(

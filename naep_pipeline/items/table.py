@@ -1,6 +1,5 @@
 """Validation of an item parameter table."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,20 +7,21 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from naep_pipeline.compiled import Booleans, Floats
-from naep_pipeline.errors import InputError
-from naep_pipeline.items.models import model_named
+from naep_pipeline.compiled import Floats
+from naep_pipeline.items.cells import NAEP_D, item_names, number_column, refuse_item, with_standard_headers
+from naep_pipeline.items.conventions import in_standard_columns
+from naep_pipeline.items.models import Model, model_named
 
 ONLY_SCALE = "theta"
+_MOST_FLAT = 0.2  # of the polytomous items: published steps now and then round to 0, but more are filler
 _STEP_SUM_TOLERANCE = 0.03  # published steps have two decimals
-_NOT_APPLICABLE = ["", "†", "NA"]  # NAEP's tables and R's
 
 
-def parse_parameter_table(frame: pd.DataFrame, D: float | None, default_D: float, source: str) -> dict[str, Any]:
+def parse_parameter_table(frame: pd.DataFrame, D: float | None, source: str) -> dict[str, Any]:
     """Return the fields of `ItemParameters`, or name the first faulty cell."""
-    frame = with_standard_headers(frame, source, ["item", "b"])
+    frame = with_standard_headers(in_standard_columns(frame, source), source, ["b"])
     names = item_names(frame, source)
-    refuse = partial(_refuse, names, source)
+    refuse = partial(refuse_item, names, source)
 
     def numbers(column: str, default: float = np.nan) -> Floats:
         return number_column(frame, column, names, source, default)
@@ -33,20 +33,20 @@ def parse_parameter_table(frame: pd.DataFrame, D: float | None, default_D: float
     implied = np.select([stepped.any(axis=1), d < 1, c > 0], ["GPCM", "4PL", "3PL"], "2PL")
     stated = frame.get("model", implied)
     models = [model_named(model, f"In {source}, item {name}") for name, model in zip(names, stated, strict=True)]
-    unit, guessing, ceiling, polytomous, adjacent = np.array(
-        [(model.slope == "unit", model.guessing, model.ceiling, model.polytomous, model.adjacent) for model in models]
+    unit, guessing, polytomous, adjacent = np.array(
+        [(model.slope == "unit", model.guessing, model.polytomous, model.adjacent) for model in models]
     ).T
-    scaling = numbers("D", default_D if D is None else D)
+    _refuse_ambiguous(frame, names, source, models, steps, D is not None)
+    scaling = numbers("D", NAEP_D if D is None else D)
     a = np.where(unit & np.isnan(a), 1 / scaling, a)
 
     refuse(scaling <= 0, lambda j: f"has D = {scaling[j]}. Use 1.7 for the normal metric or 1 for the logistic.")
     if D is not None:
         refuse(scaling != D, lambda j: f"has D = {scaling[j]}, but D = {D} was asked for. Ask for the table's own D.")
-    refuse(np.isnan(a) | np.isnan(b), lambda _: "lacks a or b. Fill in both.")
+    refuse(np.isnan(b), lambda _: "lacks a or b. Fill in both.")
     refuse(a <= 0, lambda j: f"has the slope a = {a[j]}. A slope must be positive: check the item's key, or drop it.")
     refuse((c < 0) | (c >= d) | (d > 1), lambda j: f"has c = {c[j]} and d = {d[j]}. They must satisfy 0 ≤ c < d ≤ 1.")
     refuse(~guessing & (c > 0), lambda j: f"is {models[j].name} but has c = {c[j]}. Clear c, or make it 3PL.")
-    refuse(~ceiling & (d < 1), lambda j: f"is {models[j].name} but has d = {d[j]}. Clear d, or make it 4PL.")
     refuse(polytomous & ~stepped[:, 0], lambda j: f"is {models[j].name} but has no d1. Give its steps d1, d2, …")
     refuse(
         ~polytomous & (np.nan_to_num(steps) != 0).any(axis=1),
@@ -73,43 +73,37 @@ def parse_parameter_table(frame: pd.DataFrame, D: float | None, default_D: float
     }
 
 
-def with_standard_headers(frame: pd.DataFrame, source: str, required: list[str]) -> pd.DataFrame:
-    """Headers may be in any case, except that `d` is the upper asymptote and `D` the scaling constant."""
-    headers = [str(name).strip() for name in frame.columns]
-    frame = frame.set_axis([name if name == "D" else name.lower() for name in headers], axis=1)
-    for name in frame.columns[frame.columns.duplicated()]:
-        raise InputError(f"In {source}, the column {name} appears twice. Keep one.")
-    for name in required:
-        if name not in frame:
-            raise InputError(f"In {source}, there is no column {name}; found {', '.join(headers)}. Add it.")
-    if frame.empty:
-        raise InputError(f"In {source}, there are no rows under the header. Fill it in.")
-    return frame
-
-
-def item_names(frame: pd.DataFrame, source: str) -> NDArray[Any]:
-    names = frame["item"].fillna("").astype(str).str.strip().to_numpy(object)
-    _refuse(names, source, names == "", lambda _: "has no name. Fill in the item column.")
-    _refuse(names, source, pd.Index(names).duplicated(), lambda _: "is listed twice. Keep one row.")
-    return names
-
-
-def number_column(
-    frame: pd.DataFrame, column: str, names: NDArray[Any], source: str, default: float = np.nan
-) -> Floats:
-    """`default` stands for a blank cell or an absent column."""
-    if column not in frame:
-        return np.full(len(frame), default)
-    cells = frame[column]
-    if cells.dtype == float and not np.isinf(cells.to_numpy()).any():
-        return cells.to_numpy(copy=True, na_value=default)
-    blank = (cells.isna() | cells.astype(str).str.strip().isin(_NOT_APPLICABLE)).to_numpy()
-    valid = np.isfinite(pd.to_numeric(cells, errors="coerce").to_numpy(float))
-    _refuse(names, source, ~blank & ~valid, lambda j: f"has {column} = {cells.iloc[j]!r}. Give a number.")
-    return cells.astype(object).mask(blank, default).to_numpy(float)
-
-
-def _refuse(names: NDArray[Any], source: str, wrong: Booleans, fault: Callable[[int], str]) -> None:
-    if wrong.any():
-        row = int(wrong.argmax())
-        raise InputError(f"In {source}, item {names[row] or f'number {row + 1}'} {fault(row)}")
+def _refuse_ambiguous(
+    frame: pd.DataFrame, names: NDArray[Any], source: str, models: list[Model], steps: Floats, D_given: bool
+) -> None:
+    """Refuse the rows whose author may have meant something other than what our defaults would make of them."""
+    refuse = partial(refuse_item, names, source)
+    a, c, d, scaling, top = (number_column(frame, name, names, source) for name in ("a", "c", "d", "D", "max_score"))
+    unit, guessing, ceiling, polytomous = np.array(
+        [(model.slope == "unit", model.guessing, model.ceiling, model.polytomous) for model in models]
+    ).T
+    refuse(
+        np.isnan(a) & ~unit,
+        lambda _: "lacks a, the slope. Give a and D or, for difficulties in logits, a column model with Rasch or PCM.",
+    )
+    refuse(
+        unit & np.isnan(scaling) & (np.abs(a * NAEP_D - 1) > 0.01) & (not D_given),
+        lambda j: f"is {models[j].name} with a = {a[j]:g} but no D. Add a column D: 1 for logits, or else 1.7.",
+    )
+    not_ceiling = "d is the upper asymptote of a 4PL item. Rename it: to D if it is the scaling constant"
+    intercepts = "or, for mirt's intercept, name the slope a1."
+    is_filler = (d == 1) & (ceiling.any() | ~np.isnan(scaling))
+    implausible = ceiling & ("model" not in frame) & (np.isnan(c) | (d < 0.5))
+    refuse(
+        ~np.isnan(d) & (~ceiling & ~is_filler | implausible),
+        lambda j: f"has d = {d[j]:g} but is not stated to be 4PL, and {not_ceiling}, {intercepts}",
+    )
+    refuse(guessing & np.isnan(c), lambda j: f"is {models[j].name} but has no c. Fill it in, or make the item 2PL.")
+    refuse(ceiling & np.isnan(d), lambda _: "is 4PL but has no d. Fill it in, or make the item 3PL.")
+    count = np.count_nonzero(~np.isnan(steps), axis=1)
+    flat = polytomous & (count > 1) & ~np.nan_to_num(steps).any(axis=1)
+    is_rare = flat.sum() <= _MOST_FLAT * polytomous.sum()
+    refuse(
+        flat & (top != count) & (not is_rare and "fixed" not in frame),
+        lambda _: "has steps that are all 0. Clear those that it lacks; if they are meant, give it a max_score.",
+    )

@@ -168,10 +168,15 @@ def _check_size(likelihood: Likelihood, conditioning: ConditioningSet, weights: 
             "Build both from the same rows."
         )
     counts = likelihood.answered[weights > 0].sum(axis=0)
-    needed = max(FEWEST_STUDENTS, 2 * conditioning.n_direct)
-    if counts.min() < needed:
+    check_responders(int(counts.min()), likelihood.scales[counts.argmin()], conditioning.n_direct)
+
+
+def check_responders(count: int, scale: str, n_direct: int) -> None:
+    """Refuse a scale with too few students for a model of `n_direct` unshrunk predictors, the intercept included."""
+    needed = max(FEWEST_STUDENTS, 2 * n_direct)
+    if count < needed:
         raise InputError(
-            f"Only {counts.min()} students have responses on scale {likelihood.scales[counts.argmin()]}: too few to "
-            f"model, as {conditioning.n_direct - 1} direct contrasts need {needed}. Merge this jurisdiction with "
-            "another, leave it out with [data] keep, or report fewer groups."
+            f"Only {count} students have responses on scale {scale}: too few to model, as {n_direct - 1} direct "
+            f"contrasts need {needed}. Merge this jurisdiction with another, leave it out with [data] keep, or report "
+            "fewer groups."
         )

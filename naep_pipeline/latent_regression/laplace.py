@@ -47,17 +47,23 @@ class Laplace:
         return _corrected(self._mode, precision, *derivatives[2:])
 
 
+def nodes_per_scale(asked: int | None, n_scales: int) -> int:
+    """The size of the Gauss-Hermite rule in each dimension, if the whole rule is within the limit."""
+    nodes = asked or int(np.clip(_USUAL_POINTS ** (1 / n_scales), 3, 21))
+    if nodes**n_scales > MAX_QUADRATURE_POINTS:
+        raise InputError(
+            f"gauss-hermite with {nodes} nodes on {n_scales} scales needs {nodes**n_scales:,} points; the limit "
+            f'is {MAX_QUADRATURE_POINTS:,}. Lower [conditioning] nodes, or use posterior = "ep".'
+        )
+    return nodes
+
+
 class GaussHermite(Laplace):
     """A product rule, placed and shaped by each student's corrected Laplace moments."""
 
     def __init__(self, likelihood: Likelihood, rows: slice, nodes: int | None = None) -> None:
         n_scales = len(likelihood.scales)
-        nodes = nodes or int(np.clip(_USUAL_POINTS ** (1 / n_scales), 3, 21))
-        if nodes**n_scales > MAX_QUADRATURE_POINTS:
-            raise InputError(
-                f"gauss-hermite with {nodes} nodes on {n_scales} scales needs {nodes**n_scales:,} points; the limit "
-                f'is {MAX_QUADRATURE_POINTS:,}. Lower [conditioning] nodes, or use posterior = "ep".'
-            )
+        nodes = nodes_per_scale(nodes, n_scales)
         super().__init__(likelihood, rows)
         points, weights = np.polynomial.hermite_e.hermegauss(nodes)
         index = np.array(list(product(range(nodes), repeat=n_scales)))

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from naep_pipeline.compiled import Floats
-from naep_pipeline.data import read_table
 from naep_pipeline.data.limits import check_limit
+from naep_pipeline.data.parameter_table import read_parameter_table
 from naep_pipeline.errors import InputError, suggest
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.linking.anchors import Anchors, Line, locations, method_named
@@ -49,8 +49,9 @@ class _Link:
 
 def read_forms(path: str | Path, *, D: float | None = None, unit: str | None = None) -> tuple[Forms, dict[str, str]]:
     """Read an item parameter table with a column `form`. Return the forms, and each item's entry in column `unit`."""
-    table = read_table(Path(path), ["form", "item", "a", "b", *([unit] if unit else [])])
-    for column in filter(None, ("form", "item", unit)):
+    unit = unit and unit.lower()
+    table = read_parameter_table(path, "form", *([unit] if unit else []))
+    for column in filter(None, ("form", unit)):
         if column not in table:
             raise InputError(f"{path} has no column {column}.{suggest(column, table.columns)} Add it.")
     if table["form"].isna().any():

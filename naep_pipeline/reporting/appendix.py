@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from naep_pipeline.data import ALL
+from naep_pipeline.data.problems import listing
 from naep_pipeline.reporting import charts, provenance
 from naep_pipeline.reporting.blocks import Block, Figure, Section, Table
 from naep_pipeline.reporting.differences import test_note
@@ -51,14 +52,14 @@ def error_components(view: View) -> Section:
     blocks: list[Block] = []
     for scale, own in rows.groupby("scale", sort=False):
         labels, listed = [], []
-        keys = records(own, "jurisdiction", "variable", "group", "statistic", "estimate", "se", "se_total")
-        for place, variable, group, statistic, estimate, se, total in keys:
+        keys = records(own, "jurisdiction", "variable", "group", "statistic", "estimate", "se", "se_total", "flag")
+        for place, variable, group, statistic, estimate, se, total, flag in keys:
             heading = "Mean, by " + ("jurisdiction" if place != ALL else view.label(variable))
             label = (heading, group if place == ALL else place)
             labels.append(("All students", view.heading(statistic)) if place == variable == ALL else label)
             decimals = view.unit(scale, statistic)[1]
             errors = (rounded(error, decimals + 2) for error in (se, total))
-            listed.append((*labels[-1], estimate_text(estimate, se, decimals=decimals)[0], *errors))
+            listed.append((*labels[-1], estimate_text(estimate, se, flag, decimals=decimals)[0], *errors))
         variances = own[sources].fillna(0).clip(lower=0).to_numpy(float)
         shares = 100 * variances / variances.sum(axis=1, keepdims=True)
         frame = pd.DataFrame(listed, columns=["", "Result", "Estimate", "SE", "Total SE"])
@@ -89,7 +90,7 @@ def _sample(view: View) -> Iterator[Block]:
     counts = {"In the data": manifest["students"] + sum(exclusions.values()), **exclusions}
     counts["Analysed"] = manifest["students"]
     yield Table("Students", pd.DataFrame({"Students": list(counts), "Number": list(counts.values())}))
-    joins = pd.DataFrame(provenance.without_paths(manifest["joins"]))
+    joins = pd.DataFrame(manifest["joins"])
     headings = {"file": "File", "rows": "Rows", "matched": "Students matched", "match_rate": "Match rate"}
     yield from _table("Joined files", joins, headings | {"weighted_match_rate": "Weighted"}, decimals=3)
 
@@ -100,10 +101,16 @@ def _rules(view: View) -> Iterator[Block]:
     yield (
         f"Each estimate is weighted, computed on each of {values} plausible values and averaged. Its standard error "
         f"joins the variance between those values to the sampling variance, which comes from "
-        f"{_METHODS[design['method']]}, applied to {which}. {test_note(view)} Numbers are rounded only for display, "
+        f"{_METHODS[design['method']]}, applied to {which}. {test_note(view)} Numbers are rounded for display, "
         "with halves rounded away from zero. A suppressed estimate (‡) appears in no table, chart or test. A "
         "percentage too near 0 or 100 for a symmetric interval is called extreme"
         + ("." if view.report["test_extreme_percentages"] else " and is not tested.")
+    )
+    fewest = max(view.report["protect_below"], view.report["min_remainder"])
+    yield (
+        f"Where exact figures would reveal a result for fewer than {fewest} students, as by subtraction, they are "
+        "rounded in every published file, and flagged. Their intervals are widened and their p-values are upper "
+        "bounds, but significance is that of the exact figures."
     )
     flags: dict[str, int] = {}
     for flag, count in view.results.latest("estimates")["flag"].value_counts(sort=False).items():
@@ -155,6 +162,8 @@ def _items(view: View) -> Iterator[Block]:
     table = pd.DataFrame(frame).iloc[pd.factorize(items["scale"])[0].argsort(kind="stable")]
     note = f"D = {items['D'].iloc[0]:g}. A parameter that was not estimated has no standard error."
     yield from _folded_if_long(Table("Item parameters", table, 2, notes=[note], grouped=True))
+    if unused := results.manifest["unused_fixed_items"]:
+        yield f"Fixed items that the test does not hold: {listing(unused, 200)}."
 
 
 def _contrasts(view: View) -> Iterator[Block]:
@@ -211,5 +220,5 @@ def _correlations(view: View) -> Iterator[Block]:
 
 def _provenance(view: View) -> Iterator[Block]:
     frame = pd.DataFrame(provenance.origins(view.results.manifest), columns=["", "Name", "Value"])
-    note = "manifest.json holds the whole spec. The command naep-pipeline verify repeats the run from it."
+    note = "manifest.json holds the spec. The command naep-pipeline verify repeats the run from its whole folder."
     yield from _folded_if_long(Table("Inputs and software", frame, 2, notes=[note], grouped=True))

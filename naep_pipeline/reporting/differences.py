@@ -48,7 +48,7 @@ def _differences(view: View, scale: str, caption: str, rows: pd.DataFrame) -> Ta
         "Compared with": means["versus"].tolist(),
         "Difference": values,
         "SE": errors,
-        "Adjusted p": [p_value(p) for p in means["p_adjusted"].tolist()],
+        "Adjusted p": [p_value(*test) for test in records(means, "p_adjusted", "flag")],
     }
     if len(means) < len(rows):
         sizes = records(rows[rows["statistic"] == "effect_size"], "variable", "group", "versus", "difference")
@@ -90,7 +90,9 @@ def models(view: View) -> Section:
     regressions, correlations = view.results.latest("regressions"), view.results.latest("correlations")
     for name, rows in regressions.groupby("model", sort=False) if len(regressions) else ():
         cells = {"Term": rows["term"].tolist()} | _estimates(rows, "Coefficient")
-        blocks += _whole_and_parts(f"Regression: {name}", rows, cells | {"p": list(map(p_value, rows["p"]))}, 1)
+        blocks += _whole_and_parts(
+            f"Regression: {name}", rows, cells | {"p": list(map(p_value, rows["p"], rows["flag"]))}, 1
+        )
     if len(correlations):
         pairs = records(correlations, "variable", "group", "first", "second")
         cells = {

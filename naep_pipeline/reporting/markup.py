@@ -14,7 +14,7 @@ from naep_pipeline.reporting.blocks import Block, Figure, KeyFigures, Section, T
 from naep_pipeline.reporting.numbers import SYMBOLS, rounded
 
 MOST_ROWS = 2_000
-_NUMBER = re.compile(r"\(?([<+−-]?[0-9][0-9,.]*(e[+-][0-9]+)?%?|[—†#‡]|)\)?[!*]*")
+_NUMBER = re.compile(r"\(?([<≤+−-]?[0-9][0-9,.]*(e[+-][0-9]+)?%?|[—†#‡]|)\)?[~!*]*")
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 

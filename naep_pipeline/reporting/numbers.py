@@ -1,9 +1,12 @@
 """Numbers as NAEP prints them: halves rounded up, and a symbol where there is nothing to show."""
 
 import math
+import re
 from decimal import ROUND_HALF_UP, Context, Decimal
 
 import pandas as pd
+
+from naep_pipeline.disclosure.publish import FROM_ROUNDED, ROUNDED, UPPER_BOUND
 
 SYMBOLS = {
     "—": "Not available.",
@@ -11,8 +14,10 @@ SYMBOLS = {
     "#": "Rounds to zero.",
     "‡": "Reporting standards not met.",
     "!": "Interpret with caution: the standard error is unstable.",
+    "~": "Approximate: rounded more coarsely, or worked out from rounded figures, to protect a small group.",
     "*": "Statistically significant.",
 }
+_STEP = re.compile(ROUNDED.replace("{:g}", r"(\S+)"))
 _HALF_UP = Context(prec=400, rounding=ROUND_HALF_UP)
 
 
@@ -30,9 +35,19 @@ def estimate_text(value: float, se: float, flag: str = "", star: bool = False, d
     """An estimate with its symbols, and its standard error, which has one more decimal."""
     if flag.startswith("suppressed"):
         return "‡", "(†)"
-    marks = "!" * ("unstable" in flag) + "*" * star if math.isfinite(value) else ""
+    marks = (
+        "~" * is_approximate(flag, decimals) + "!" * ("unstable" in flag) + "*" * star if math.isfinite(value) else ""
+    )
     error = rounded(se, decimals + 1, zero="#") if math.isfinite(se) else "†"
     return rounded(value, decimals, zero="#") + marks, f"({error})"
+
+
+def is_approximate(flag: str, decimals: int) -> bool:
+    """Whether a figure that was rounded for confidentiality may be off in the digits that are printed."""
+    if "protect" not in flag:
+        return False
+    step = _STEP.search(flag)
+    return FROM_ROUNDED in flag or (step is not None and float(step[1]) > 1.001 * 10.0**-decimals)
 
 
 def estimate_cells(rows: pd.DataFrame, decimals: int = 0, column: str = "estimate") -> tuple[list[str], list[str]]:
@@ -44,8 +59,11 @@ def estimate_cells(rows: pd.DataFrame, decimals: int = 0, column: str = "estimat
     return [value for value, _ in cells], [error for _, error in cells]
 
 
-def p_value(p: float) -> str:
-    return "<0.001" if p < 0.001 else rounded(p, 3)
+def p_value(p: float, flag: str = "") -> str:
+    """Three decimals, after "≤" where the flag says that it is a bound."""
+    if p < 0.001:
+        return "<0.001"
+    return "≤" + rounded(math.ceil(1000 * p - 1e-9) / 1000, 3) if UPPER_BOUND in flag and p >= 0 else rounded(p, 3)
 
 
 def ordinal(number: str) -> str:

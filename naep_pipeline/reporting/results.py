@@ -13,7 +13,7 @@ from naep_pipeline.imputation import PlausibleValues
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Results:
-    """tables: every publishable table, by the stem of its file. manifest: as in manifest.json."""
+    """tables: every table, exact, by the stem of its file. manifest: as in manifest.json, with its private parts."""
 
     tables: dict[str, pd.DataFrame]
     manifest: dict[str, Any]

@@ -12,8 +12,8 @@ from naep_pipeline.compiled import Floats
 from naep_pipeline.data import DesignOptions
 from naep_pipeline.estimation import ReportOptions, build_replicates
 from naep_pipeline.parallel import chunks
-from naep_pipeline.reporting.delimited import write_csv
 from naep_pipeline.reporting.results import Results
+from naep_pipeline.writing.delimited import write_csv
 
 _CELLS_A_PIECE = 8_000_000
 

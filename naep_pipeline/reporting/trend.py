@@ -67,7 +67,7 @@ class _Trend:
         for row in self.results.tables["links"].query("flag != ''").itertuples():
             yield f"Review the link of {self.view.label(row.scale)} from {row.year} to {row.earlier_year}: {row.flag}."
         for year, rows in self._changes.items():
-            for flag in rows["flag"][rows["flag"].str.startswith("not compared")].unique():
+            for flag in rows["flag"][rows["flag"].str.startswith("not compared")].str.split("; ").str[0].unique():
                 yield f"Against {year}, some results are {flag}."
 
     def overall(self, scale: str) -> Table:

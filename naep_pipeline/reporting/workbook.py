@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from functools import cache
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +24,9 @@ Style = Callable[..., Any]
 
 
 def write_workbook(view: View, path: Path) -> None:
-    results = view.results
-    with xlsxwriter.Workbook(path, {"in_memory": True}) as book:
+    """The library would turn a failure to write into an error of its own, so it builds the file in memory."""
+    results, content = view.results, BytesIO()
+    with xlsxwriter.Workbook(content, {"in_memory": True}) as book:
         book.set_properties({"title": results.title, "created": datetime(1980, 1, 1)})  # equal runs, equal bytes
         style = cache(lambda **properties: book.add_format(properties))
         _summary(book.add_worksheet("Summary"), view, style)
@@ -42,10 +44,11 @@ def write_workbook(view: View, path: Path) -> None:
         facts = [*contents, *students, *provenance.origins(manifest), *provenance.settings(manifest)]
         _table(about, pd.DataFrame(facts, columns=["Topic", "Name", "Value"]), "", style)
         about.set_column(2, 2, 100, style(text_wrap=True, align="left"))
+    path.write_bytes(content.getvalue())
 
 
 def _summary(sheet: Any, view: View, style: Style) -> None:
-    """The page's main tables. A cell holds the unrounded number, and its format rounds it."""
+    """The page's main tables. A cell holds the published number, and its format rounds it."""
     sheet.hide_gridlines(2)
     sheet.set_landscape()
     sheet.fit_to_pages(1, 0)
@@ -67,8 +70,9 @@ def _summary(sheet: Any, view: View, style: Style) -> None:
             _write_text(sheet, line, 1, row.name)
             for k, statistic in enumerate(statistics):
                 cell, decimals = view.cell(row, scale, statistic), view.unit(scale, statistic)[1]
-                symbols = estimate_text(cell.estimate, cell.se, cell.flag)
-                formats = _pattern(decimals) + '"!"' * ("!" in symbols[0]), f"({_pattern(decimals + 1)})"
+                symbols = estimate_text(cell.estimate, cell.se, cell.flag, decimals=decimals)
+                marks = "".join(f'"{mark}"' for mark in "~!" if mark in symbols[0])
+                formats = _pattern(decimals) + marks, f"({_pattern(decimals + 1)})"
                 for column, (value, symbol, pattern) in enumerate(
                     zip(cell[:2], symbols, formats, strict=True), 2 + 2 * k
                 ):
@@ -77,7 +81,7 @@ def _summary(sheet: Any, view: View, style: Style) -> None:
                     else:
                         _write_text(sheet, line, column, symbol.replace("—", "†"), style(align="right"))
         line += 2
-    _write_text(sheet, line, 0, " ".join(f"{symbol} {SYMBOLS[symbol]}" for symbol in "†‡!"), style(italic=True))
+    _write_text(sheet, line, 0, " ".join(f"{symbol} {SYMBOLS[symbol]}" for symbol in "†‡!~"), style(italic=True))
 
 
 def _table(sheet: Any, table: pd.DataFrame, note: str, style: Style) -> None:

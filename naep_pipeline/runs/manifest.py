@@ -2,15 +2,17 @@
 
 import json
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from naep_pipeline.calibration import Calibration
 from naep_pipeline.data import Assessment, input_files
+from naep_pipeline.data.parameter_table import read_bank
 from naep_pipeline.estimation import build_replicates
 from naep_pipeline.imputation import Imputation, PlausibleValues
-from naep_pipeline.runs.folder import FORMAT, FORMAT_VERSION
+from naep_pipeline.runs.manifest_files import FORMAT, FORMAT_VERSION
 from naep_pipeline.runs.provenance import file_hash, named_paths, versions
 from naep_pipeline.runs.stages import Stages
 from naep_pipeline.spec import Spec
@@ -34,12 +36,14 @@ def describe_run(
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "spec": spec.model_dump(mode="json"),
         "inputs": hashes,
+        "encodings": assessment.encodings,
         "versions": versions(),
         "seed": spec.seed,
         "year": spec.year,
         "years": [] if spec.year is None else [spec.year],
         "students": len(assessment),
         "exclusions": assessment.exclusions,
+        "unused_fixed_items": unused_fixed_items(spec, assessment),
         "joins": _records(assessment.joins),
         "design": build_replicates(assessment, spec.design).design.model_dump(mode="json"),
         "scales": {name: {"slope": pair[0], "intercept": pair[1]} for name, pair in values.constants.items()},
@@ -50,11 +54,29 @@ def describe_run(
     }
 
 
+def unused_fixed_items(spec: Spec, assessment: Assessment) -> list[str]:
+    """The items of `[calibration] fixed` that the test does not hold."""
+    if spec.items is None or spec.calibration.fixed is None:
+        return []
+    return read_bank(
+        spec.calibration.fixed, dict(zip(assessment.items["item"], assessment.items["model"], strict=True))
+    )[1]
+
+
 def hash_inputs(spec: Spec) -> dict[str, str]:
+    """The SHA-256 of each file that a spec reads."""
+    return {str(path): file_hash(path) for path in files_read(spec)}
+
+
+def files_read(spec: Spec) -> list[Path]:
+    """Every file that a spec reads, in all of its years. A name with `*` stands for its matches."""
+    earlier = []
     if isinstance(spec.earlier, Spec):
-        return hash_inputs(spec.earlier) | hash_inputs(spec.model_copy(update={"earlier": None}))
-    paths = dict.fromkeys([*input_files(spec.data, spec.items), *named_paths(spec)])
-    return {str(path): file_hash(path) for path in paths if not path.is_dir()}
+        earlier, spec = files_read(spec.earlier), spec.model_copy(update={"earlier": None})
+    others = named_paths(spec.model_copy(update={"data": None}))
+    return [
+        path for path in dict.fromkeys([*earlier, *input_files(spec.data, spec.items), *others]) if not path.is_dir()
+    ]
 
 
 def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:

@@ -1,6 +1,6 @@
 """A finished run: saving it, loading it, and asking it for new tables."""
 
-import json
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from time import perf_counter
@@ -11,20 +11,23 @@ import pandas as pd
 from naep_pipeline.comparison import tabulate
 from naep_pipeline.conditioning.conditioning_set import resolve_terms
 from naep_pipeline.data import input_files
+from naep_pipeline.disclosure import Rounding, blanket_rounding, plan_rounding, publishable_tables
+from naep_pipeline.disclosure.rounding import ROW_KEYS
 from naep_pipeline.errors import InputError
 from naep_pipeline.estimation import ReportOptions
 from naep_pipeline.imputation import Imputation
 from naep_pipeline.parallel import map_threads, threads
 from naep_pipeline.reporting import Results, write_outputs
 from naep_pipeline.runs import store
-from naep_pipeline.runs.folder import MANIFEST, files_in, read_manifest, replacing
+from naep_pipeline.runs.folder import claimed, files_in, reading, replacing
+from naep_pipeline.runs.manifest_files import MANIFEST, SAVED, whole_manifest, write_private_part, write_public_part
 from naep_pipeline.runs.provenance import file_hash
-from naep_pipeline.runs.stages import SAVED, YEARS
+from naep_pipeline.runs.stages import YEARS
 from naep_pipeline.spec import Spec
 from naep_pipeline.toml_options import validate_options
 from naep_pipeline.trend import YearLink
 
-_STORED = ("assessment", "tables", "calibration", "imputation", "plausible_values", "link")
+_STORED = ("assessment", "tables", "calibration", "imputation", "plausible_values", "link", "rounding")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,25 +36,23 @@ class Run(Results):
     imputation: Imputation | None
     link: YearLink | None = None
     earlier_runs: tuple["Run", ...] = ()  # of the earlier years that the spec itself names
+    rounding: Rounding | None = None  # a run of format 1 has none
+
+    def published(self, more: Mapping[str, pd.DataFrame] | None = None) -> dict[str, pd.DataFrame]:
+        """The tables as `tables/` has them: rounded wherever exact ones would reveal a result for a few students.
+
+        more: further tables of this run's estimates, such as those of `sensitivity`, to return in their place.
+        """
+        report, tables = self.spec.report, self.tables | dict(more or {})
+        protected = publishable_tables(tables, rounding_of(self, report.protected), report, self.spec.year)
+        return {name: protected.get(name, tables[name]) for name in more or tables}
 
     @threads()
     def save(self, out: str | Path) -> None:
         """Write the run to a new or empty folder, or over an earlier run of ours."""
-        start = perf_counter()
-        with replacing(Path(out)) as folder:
-            write_outputs(self, folder, self.spec.output, alongside=lambda: self._save_stages(folder / SAVED))
-            for earlier in self.earlier_runs:
-                earlier.save(folder / YEARS / str(earlier.spec.year))
-            names = files_in(folder)
-            self.manifest["outputs"] = dict(
-                zip(names, map_threads(file_hash, map(folder.joinpath, names)), strict=True)
-            )
-            self.manifest["seconds"]["reporting"] = perf_counter() - start
-            (folder / MANIFEST).write_text(json.dumps(self.manifest, indent=1, ensure_ascii=False), encoding="utf-8")
-
-    def _save_stages(self, folder: Path) -> None:
-        for name in _STORED:
-            store.save(getattr(self, name), folder / f"{name}.zip")
+        folder, inputs = Path(out), [Path(name) for name in self.manifest["inputs"]]
+        with claimed(folder, inputs) as earlier, replacing(folder, earlier) as staging:
+            write_run(self, staging)
 
     def tabulate(self, **report: Any) -> dict[str, pd.DataFrame]:
         """New tables from the same plausible values, with these keys of `[report]` changed.
@@ -101,15 +102,86 @@ class Run(Results):
         return self.spec.model_copy(update={"report": report}).read_assessment().students
 
 
+def write_run(run: Run, folder: Path) -> None:
+    """Write a run's files into an empty folder, the manifest last."""
+
+    def save_stages() -> None:
+        for name in _STORED:
+            store.save(getattr(run, name), folder / SAVED / f"{name}.zip")
+        write_private_part(run.manifest, folder)
+
+    start = perf_counter()
+    run = replace(run, rounding=rounding_of(run, run.spec.report.protected))
+    write_outputs(run, run.published(), folder, run.spec.output, alongside=save_stages)
+    for earlier in run.earlier_runs:
+        write_run(earlier, folder / YEARS / str(earlier.spec.year))
+    names = files_in(folder)
+    run.manifest["outputs"] = dict(zip(names, map_threads(file_hash, map(folder.joinpath, names)), strict=True))
+    run.manifest["seconds"]["reporting"] = perf_counter() - start
+    write_public_part(run.manifest, folder)
+
+
 def load_run(folder: str | Path) -> Run:
     """Open a folder that `run` wrote. The data files are not needed."""
-    folder = Path(folder)
-    manifest = read_manifest(folder)
+    with reading(Path(folder)):
+        return read_run(Path(folder))
+
+
+def read_run(folder: Path) -> Run:
+    """`load_run`, for a caller that is already `reading` the folder."""
+    manifest = whole_manifest(folder)
     spec = validate_options(Spec, manifest["spec"], str(folder / MANIFEST))
-    stored = {name: store.load(folder / SAVED / f"{name}.zip") for name in _STORED}
+    names = [name for name in _STORED if name != "rounding" or f"{SAVED}/rounding.zip" in manifest["outputs"]]
+    stored = {name: store.load(folder / SAVED / f"{name}.zip") for name in names}
     years = [year for year in manifest["years"] if f"{YEARS}/{year}/{MANIFEST}" in manifest["outputs"]]
-    earlier = tuple(load_run(folder / YEARS / str(year)) for year in years)
+    earlier = tuple(read_run(folder / YEARS / str(year)) for year in years)
+    for name in {"comparisons", "error_components", "sensitivity_estimates"} & stored["tables"].keys():
+        if "flag" not in stored["tables"][name]:  # format 1
+            stored["tables"][name]["flag"] = ""
     return Run(manifest=manifest, spec=spec, earlier_runs=earlier, **stored)
+
+
+def rounding_of(run: Run, protect_below: int) -> Rounding:
+    """What protects each year of a run's tables: the rounding that it came with, if that is strict enough.
+
+    Otherwise each year is planned from its students. One whose run is not at hand has every group rounded.
+    """
+    if run.rounding is not None and run.rounding.protect_below >= protect_below:
+        return run.rounding
+    years = run.manifest["years"] or [None]
+    at_hand = {str(each.spec.year): each for each in (run, *run.earlier_runs)}
+    parts = []
+    for year in years:
+        held = (name for name in ROW_KEYS if name in run.tables and ("year" in run.tables[name] or year == years[-1]))
+        tables = {name: of_year(run.tables[name], year) for name in held}
+        if source := at_hand.get(str(year)) or _saved_year(run, year):
+            report = source.spec.report.expanded(list(source.assessment.students))
+            students = source.plausible_values.values, source.assessment, source.spec.design
+            parts.append(plan_rounding(tables, *students, report, protect_below, source.decimals).dated(year))
+        else:
+            parts.append(blanket_rounding(tables, protect_below, run.decimals).dated(year))
+    return Rounding.joined(parts)
+
+
+def _saved_year(run: Run, year: int | str | None) -> Run | None:
+    """The run of an earlier year, if the chain of saved runs that this one follows is still in place."""
+    first = (*run.earlier_runs, run)[0]
+    path = first.spec.earlier
+    if not isinstance(path, Path) or not path.is_file() or file_hash(path) != first.manifest["inputs"].get(str(path)):
+        return None
+    try:
+        earlier = load_run(path.parent)
+    except InputError:
+        return None
+    runs = [
+        each for each in (earlier, *earlier.earlier_runs) if each.spec.year is None or str(each.spec.year) == str(year)
+    ]
+    return runs[0] if runs else _saved_year(earlier, year)
+
+
+def of_year(table: pd.DataFrame, year: int | str | None) -> pd.DataFrame:
+    """One year's rows of a table, or all of one that has no years."""
+    return table[table["year"].astype(str) == str(year)].reset_index(drop=True) if "year" in table else table
 
 
 def dated(tables: dict[str, pd.DataFrame], year: int | str | None) -> dict[str, pd.DataFrame]:

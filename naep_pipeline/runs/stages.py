@@ -8,10 +8,9 @@ from time import perf_counter
 from typing import Any, TypeVar
 
 from naep_pipeline.runs import store
-from naep_pipeline.runs.folder import MANIFEST, read_manifest
+from naep_pipeline.runs.manifest_files import MANIFEST, SAVED, read_manifest
 from naep_pipeline.runs.provenance import file_hash
 
-SAVED = "students/saved"
 YEARS = "students/years"  # a whole run for each earlier year of the spec
 
 Progress = Callable[[str, int, int], None]

@@ -12,6 +12,7 @@ import pandas as pd
 
 from naep_pipeline.calibration.result import Calibration, ScaleFit
 from naep_pipeline.data import Assessment, ItemOptions, Sample, ScoringOptions
+from naep_pipeline.disclosure import Rounding
 from naep_pipeline.errors import InputError
 from naep_pipeline.imputation import Imputation, PlausibleValues, ScaleOptions
 from naep_pipeline.items import ItemParameters
@@ -27,6 +28,7 @@ _CLASSES = {
         Imputation,
         ItemParameters,
         PlausibleValues,
+        Rounding,
         Sample,
         ScaleFit,
         ScoringOptions,

@@ -10,7 +10,8 @@ from naep_pipeline.calibration import Calibration
 from naep_pipeline.compiled import Floats, Integers
 from naep_pipeline.errors import InputError
 from naep_pipeline.items import ItemParameters
-from naep_pipeline.items.table import item_names, number_column, with_standard_headers
+from naep_pipeline.items.cells import item_names, number_column
+from naep_pipeline.items.conventions import in_standard_columns
 
 _NUDGE = 1e-7
 _SIGNS = {"a": 1, "b": 1, "c": -1, "d": 1}  # c and d are nudged away from their limits
@@ -18,7 +19,7 @@ _SIGNS = {"a": 1, "b": 1, "c": -1, "d": 1}  # c and d are nudged away from their
 
 def independent_errors(table: pd.DataFrame, source: str = "the item parameters") -> pd.DataFrame:
     """A diagonal covariance from a parameter table's columns `se_a, se_b, se_c, se_d, se_d1…`."""
-    table = with_standard_headers(table, source, ["item"])
+    table = in_standard_columns(table, source)
     names = item_names(table, source)
     columns = {name[3:]: number_column(table, name, names, source) for name in table if name.startswith("se_")}
     errors = pd.DataFrame(columns, names).stack().dropna()

@@ -5,9 +5,16 @@ from pathlib import Path
 import pandas as pd
 
 from naep_pipeline.data import Columns, DataOptions, DesignOptions, ItemOptions, read_assessment
+from naep_pipeline.items import ItemParameters
 
 
-def read_responses(path: Path, id: str | None, items: ItemOptions) -> pd.DataFrame:
-    """Scores by id, in its order. Keys, codes and recodes in the item table are applied."""
-    assessment = read_assessment(DataOptions(students=path, id=id), DesignOptions(), items, Columns())
+def read_responses(
+    path: Path, id: str | None, items: ItemOptions, parameters: ItemParameters | None = None
+) -> pd.DataFrame:
+    """Scores by id, in its order. Keys, codes and recodes in the item table are applied.
+
+    parameters: they give the model and highest score of each item for which the item table states none.
+    """
+    known = None if parameters is None else lambda _: parameters
+    assessment = read_assessment(DataOptions(students=path, id=id), DesignOptions(), items, Columns(), known)
     return assessment.responses.set_axis(assessment.students.index)

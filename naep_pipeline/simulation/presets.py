@@ -13,6 +13,7 @@ from naep_pipeline.simulation.options import PRESETS, SimulationOptions
 from naep_pipeline.simulation.population import REPORTING_VARIABLES, make_population, scale_names
 from naep_pipeline.simulation.sampling import ITEM_COLUMNS, draw_sample
 from naep_pipeline.simulation.truth import population_statistics
+from naep_pipeline.writing.whole import require_empty, write_new_folder
 
 MEAN, SD = 250, 50
 LEVELS = {"basic": 225, "proficient": 275, "advanced": 325}
@@ -25,8 +26,7 @@ def simulate(preset: str | SimulationOptions, out: str | Path, *, seed: int = 0)
     if isinstance(preset, str) and preset not in PRESETS:
         raise InputError(f"There is no preset {preset!r}. Use one of {', '.join(PRESETS)}.")
     options, out = PRESETS[preset] if isinstance(preset, str) else preset, Path(out)
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise InputError(f"{out} is not an empty folder, and nothing in it will be overwritten. Name a new one.")
+    require_empty(out)
     rng = np.random.default_rng(seed)
     items = make_items(options, rng)
     shifts = rng.normal(0, _JURISDICTION_SD, options.jurisdictions)
@@ -39,17 +39,20 @@ def simulate(preset: str | SimulationOptions, out: str | Path, *, seed: int = 0)
     for frame in (students, abilities):
         frame.insert(0, "ID", np.arange(1, len(frame) + 1))
 
-    (out / "truth").mkdir(parents=True)
     large = len(students) > _MOST_IN_A_CSV
+    texts = {
+        "items.csv": items[ITEM_COLUMNS].to_csv(index=False),
+        "truth/item_parameters.csv": items.to_csv(index=False),
+        "truth/abilities.csv": abilities.to_csv(index=False, float_format="%.2f"),
+        "truth/estimates.csv": truth.to_csv(index=False, float_format="%.3f"),
+        "spec.toml": _spec(options, seed, large, abilities, students["WEIGHT"]),
+    }
+    files = {name: text.encode() for name, text in texts.items()}
     if large:
-        pd.concat([students, _replicate_weights(students)], axis=1).to_parquet(out / "students.parquet", index=False)
+        files["students.parquet"] = pd.concat([students, _replicate_weights(students)], axis=1).to_parquet(index=False)
     else:
-        students.to_csv(out / "students.csv", index=False)
-    items[ITEM_COLUMNS].to_csv(out / "items.csv", index=False)
-    items.to_csv(out / "truth" / "item_parameters.csv", index=False)
-    abilities.to_csv(out / "truth" / "abilities.csv", index=False, float_format="%.2f")
-    truth.to_csv(out / "truth" / "estimates.csv", index=False, float_format="%.3f")
-    (out / "spec.toml").write_text(_spec(options, seed, large, abilities, students["WEIGHT"]), encoding="utf-8")
+        files["students.csv"] = students.to_csv(index=False).encode()
+    write_new_folder(out, files)
     return out / "spec.toml"
 
 

@@ -1,6 +1,6 @@
 """Cut scores from a panel's bookmarks or Angoff ratings. Their standard errors are those of choosing the judges."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from naep_pipeline.compiled import Floats
 from naep_pipeline.data import read_table
 from naep_pipeline.errors import InputError, suggest
 from naep_pipeline.items import ItemParameters
-from naep_pipeline.items.table import with_standard_headers
+from naep_pipeline.items.cells import with_standard_headers
 from naep_pipeline.standard_setting.locations import invert
 
 
@@ -34,9 +34,7 @@ def bookmark_cuts(ratings: pd.DataFrame, booklet: pd.DataFrame, source: str = "t
 
     ratings: `judge, level, page`: the last page that a student at the level's lower border should master.
     """
-    table = _checked(ratings, ["judge", "level"], "page", source)
-    wrong = ~table["page"].isin(booklet["page"])
-    _refuse(table, wrong, source, lambda row: f"the page {row.page:g}. The booklet has pages 1 to {len(booklet)}.")
+    table = checked_bookmarks(ratings, len(booklet), source)
     judges = table.assign(cut=booklet.set_index("page")["location"].reindex(table["page"]).to_numpy())
 
     def panel(level: str) -> tuple[float, float]:
@@ -53,17 +51,7 @@ def angoff_cuts(ratings: pd.DataFrame, items: ItemParameters, source: str = "the
 
     ratings: `judge, level, item, rating`: the mean score at the level's lower border, a proportion if right or wrong.
     """
-    table = _checked(ratings, ["judge", "level", "item"], "rating", source)
-    top = table["item"].map(dict(zip(items.names, items.max_score, strict=True)))
-    unknown = "a rating of item {}, which is not on this scale.{} Correct or remove it."
-    _refuse(table, top.isna(), source, lambda row: unknown.format(row.item, suggest(row.item, items.names)))
-    outside = "item {} the rating {:g}. Give a mean score from 0 to {:g}, not a percentage."
-    _refuse(
-        table,
-        ~table["rating"].between(0, top),
-        source,
-        lambda row: outside.format(row.item, row.rating, top[row.Index]),
-    )
+    table = checked_angoff_ratings(ratings, dict(zip(items.names, items.max_score, strict=True)), source)
 
     def cut(rows: pd.DataFrame) -> float:
         means = rows.groupby("item")["rating"].mean()
@@ -82,6 +70,26 @@ def angoff_cuts(ratings: pd.DataFrame, items: ItemParameters, source: str = "the
 
     each = [(*key, cut(rows)) for key, rows in table.groupby(["level", "judge"], sort=False)]
     return _summarised("angoff", pd.DataFrame(each, columns=["level", "judge", "cut"]), panel)
+
+
+def checked_bookmarks(ratings: pd.DataFrame, pages: int, source: str) -> pd.DataFrame:
+    """The last round's bookmarks, each on one of a booklet's pages."""
+    table = _checked(ratings, ["judge", "level"], "page", source)
+    wrong = ~table["page"].isin(range(1, pages + 1))
+    _refuse(table, wrong, source, lambda row: f"the page {row.page:g}. The booklet has pages 1 to {pages}.")
+    return table
+
+
+def checked_angoff_ratings(ratings: pd.DataFrame, max_scores: Mapping[str, int], source: str) -> pd.DataFrame:
+    """The last round's ratings, each of one of these items and within its scores."""
+    table = _checked(ratings, ["judge", "level", "item"], "rating", source)
+    top = table["item"].map(max_scores)
+    unknown = "a rating of item {}, which is not on this scale.{} Correct or remove it."
+    _refuse(table, top.isna(), source, lambda row: unknown.format(row.item, suggest(row.item, max_scores)))
+    outside = "item {} the rating {:g}. Give a mean score from 0 to {:g}, not a percentage."
+    wrong = ~table["rating"].between(0, top)
+    _refuse(table, wrong, source, lambda row: outside.format(row.item, row.rating, top[row.Index]))
+    return table
 
 
 def _angoff(items: ItemParameters, ratings: Floats) -> float:

@@ -18,4 +18,4 @@ def error_components(estimates: pd.DataFrame, linking: pd.Series | float = 0.0) 
     parts = [*_PARTS.values(), "linking"]
     table = table.assign(se=np.sqrt(table[parts[:2]].sum(axis=1)), se_total=np.sqrt(table[parts].sum(axis=1)))
     labels = ["jurisdiction", "scale", "variable", "group", "statistic", "estimate", "se", "se_total"]
-    return table[labels + parts].reset_index(drop=True)
+    return table[labels + parts].assign(flag="").reset_index(drop=True)

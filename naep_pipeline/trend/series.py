@@ -6,9 +6,10 @@ from typing import Any
 import pandas as pd
 
 from naep_pipeline.compiled import Floats
+from naep_pipeline.disclosure import Rounding
 from naep_pipeline.errors import InputError
 from naep_pipeline.items import ItemParameters
-from naep_pipeline.runs.run import Run, dated
+from naep_pipeline.runs.run import Run, dated, of_year, rounding_of
 from naep_pipeline.trend.changes import compare_years
 from naep_pipeline.trend.link import EarlierYear, YearLink
 from naep_pipeline.trend.linking_error import links_table
@@ -29,7 +30,8 @@ def in_year(saved: Run, year: int | str | None) -> Run:
     if stated is not None:
         return saved
     manifest, spec = saved.manifest | {"year": year, "years": [year]}, saved.spec.model_copy(update={"year": year})
-    return replace(saved, tables=dated(saved.tables, year), manifest=manifest, spec=spec)
+    rounding = saved.rounding and saved.rounding.dated(year)
+    return replace(saved, tables=dated(saved.tables, year), manifest=manifest, spec=spec, rounding=rounding)
 
 
 def as_earlier_year(run: Run) -> EarlierYear:
@@ -62,7 +64,7 @@ def identity(run: Run) -> list[Any]:
 def continued(earlier: Run, run: Run, link: YearLink) -> Run:
     """`run` with the earlier years' rows, as they were, and with its tests against each of those years."""
     spec, years = run.spec, earlier.manifest["years"]
-    before = [{name: _of_year(earlier.tables[name], year) for name in ("estimates", "comparisons")} for year in years]
+    before = [{name: of_year(earlier.tables[name], year) for name in ("estimates", "comparisons")} for year in years]
     estimates = before[-1]["estimates"], run.estimates
     links = links_table(link, run.plausible_values, run.assessment.sample.weight, *estimates, spec.trend)
     parts = [earlier.tables, run.tables, {"links": links}]
@@ -83,11 +85,8 @@ def continued(earlier: Run, run: Run, link: YearLink) -> Run:
                 for frame in frames
             ]
             tables[name] = pd.concat(typed, ignore_index=True)
-    return replace(run, tables=tables, manifest=run.manifest | {"years": years}, link=link)
-
-
-def _of_year(table: pd.DataFrame, year: int | str) -> pd.DataFrame:
-    return table[table["year"].astype(str) == str(year)].reset_index(drop=True)
+    rounding = Rounding.joined(rounding_of(each, spec.report.protected) for each in (earlier, run))
+    return replace(run, tables=tables, manifest=run.manifest | {"years": years}, link=link, rounding=rounding)
 
 
 def _labelled(table: pd.DataFrame, year: int | str | None) -> pd.DataFrame:

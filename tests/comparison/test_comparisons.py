@@ -18,6 +18,7 @@ REPORT = ReportOptions(
     jurisdiction_pairs_by=["sex"],
     gaps=[GAP, GAP | {"across": "home"}],
     effect_sizes=True,
+    independent_jurisdictions=False,
 )
 VALUES, ASSESSMENT = draw(jurisdictions=3)
 
@@ -51,7 +52,7 @@ def members(*labels):
 )
 def test_each_kind_of_difference_is_a_statistic_of_its_own(tables, kind, jurisdiction, group, versus, added, taken):
     terms = [(sign, mean_of(members(*cell.split()))) for sign, cells in [(1, added), (-1, taken)] for cell in cells]
-    replicates = build_replicates(ASSESSMENT, JK2)
+    replicates = build_replicates(ASSESSMENT, REPORT.design_for(JK2))
     expected = plain(lambda x, w: sum(sign * mean(x, w) for sign, mean in terms), VALUES["math"], replicates)
     ours = row(tables["comparisons"], jurisdiction=jurisdiction, group=group, versus=versus, statistic="mean")
     assert ours["kind"] == kind
@@ -67,7 +68,7 @@ def test_an_effect_size_is_replicated_with_its_divisor(tables):
 
     ours = row(tables["comparisons"], jurisdiction="All", group="boy", versus="girl", statistic="effect_size")
     assert (ours["difference"], ours["se"]) == pytest.approx(
-        plain(effect, VALUES["math"], build_replicates(ASSESSMENT, JK2))
+        plain(effect, VALUES["math"], build_replicates(ASSESSMENT, REPORT.design_for(JK2)))
     )
 
 

@@ -121,7 +121,7 @@ def test_spss_labels_and_missing_codes_survive_a_round_trip(tmp_path, students, 
         students.assign(books=first.codes["books"].astype(float).to_numpy()),
         tmp_path / "b.sav",
         variable_value_labels={"books": book["label"].dropna().to_dict()},
-        missing_ranges={"books": list(book.index[book["missing"]])},
+        missing_ranges={"books": list(book.index[book["missing"]]), "ses": [999]},
     )
     second = read(tmp_path / "b.sav")
     pd.testing.assert_frame_equal(second.codebook, first.codebook)
@@ -198,7 +198,7 @@ def test_another_encoding_can_be_named(tmp_path, students, read):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
 @pytest.mark.parametrize("end", ["\n", "\r"])
 def test_an_accent_far_down_a_long_file(encoding, end, tmp_path):
-    names = ["plain"] * 20_000 + ["ééé"] * 30_000
+    names = ["plain"] * 20_000 + ["Élève de collège"] * 30_000
     (tmp_path / "t.csv").write_text(end.join(["item", *names]), encoding)
     assert read_table(tmp_path / "t.csv")["item"].tolist() == names
 
@@ -221,12 +221,41 @@ def test_numbers_come_back_exactly(tmp_path_factory, numbers, marks):
     assert read_table(path)["a"].astype(float).tolist() == [0.5, *numbers]
 
 
-@given(st.text("äöüßéèñçåøÉÖ–’€ab", min_size=1, max_size=8), st.sampled_from(["utf-8", "utf-16", "cp1252"]))
-def test_short_accented_text_keeps_its_letters(tmp_path_factory, word, encoding):
+WESTERN = [
+    "Garçon",
+    "Mädchen",
+    "Niño",
+    "Féminin",
+    "Não",
+    "Kyllä",
+    "Zürich",
+    "Østfold",
+    "Île-de-France",
+    "Þórshöfn",
+    "Große",
+    "Don’t",
+    "Bogotá",
+    "Città",
+]
+
+
+@given(st.lists(st.sampled_from(WESTERN), min_size=1, max_size=30), st.sampled_from(["utf-8", "utf-16", "cp1252"]))
+def test_western_accents_keep_their_letters(tmp_path_factory, words, encoding):
     path = tmp_path_factory.mktemp("text") / "t.csv"
-    path.write_text(f"item,scale\nq1,x{word}\n", encoding)
-    if encoding != "cp1252" or "\ufffd" in word.encode(encoding).decode(errors="replace"):  # else it is UTF-8 too
-        assert read_table(path)["scale"].tolist() == [f"x{word}"]
+    path.write_text("item,scale\n" + "".join(f"question{j},{word}\n" for j, word in enumerate(words)), encoding)
+    assert read_table(path)["scale"].tolist() == words
+
+
+def test_cyrillic_is_refused_until_its_encoding_is_named_and_then_recorded(tmp_path, students, read):
+    places = ["Москва", "Татарстан"]
+    students.assign(state=np.repeat(places, 24), support="Нет").to_csv(
+        tmp_path / "a.csv", index=False, encoding="cp1251"
+    )
+    with pytest.raises(InputError, match=r'a\.csv does not read as.*encoding = "cp1251"'):
+        read(tmp_path / "a.csv")
+    found = read(tmp_path / "a.csv", encoding="cp1251")
+    assert list(found.jurisdiction.categories) == places
+    assert found.encodings == {"a.csv": "cp1251", "items.csv": "utf-8"}
 
 
 def test_parquet_decimals_and_untyped_columns(tmp_path, students, read):

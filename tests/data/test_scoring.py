@@ -123,8 +123,8 @@ def test_value_labels_mark_non_response_and_an_unexplained_missing_code_is_refus
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        ([1, 2, 3, 4, 5], "nobody scored 0.*'0=0 1=0 2=1 3=2 4=3 5=4'"),
-        ([0, 2, 3], "nobody scored 1.*'0=0 1=0 2=1 3=2'"),
+        ([1, 2, 3, 4, 5], "nobody scored 0.*give the item a key[^=]*$"),
+        ([0, 2, 3], "nobody scored 1.*join each empty one[^=]*$"),
         ([1, 1], "Item q is constant"),
         ([nan, nan], "Item q was answered by nobody"),
     ],

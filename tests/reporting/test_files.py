@@ -12,7 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import naep_pipeline
-from naep_pipeline.reporting import OutputOptions, delimited, workbook, write_outputs
+from naep_pipeline.reporting import OutputOptions, workbook, write_outputs
+from naep_pipeline.writing import delimited
 
 
 def rows_of(path):
@@ -26,8 +27,10 @@ def book(folder):
 
 
 def test_csv_numbers_are_exact(folder, results):
-    for name, table in results.tables.items():
-        saved = pd.read_csv(folder / "tables" / f"{name}.csv", engine="pyarrow")
+    published = {f"tables/{name}": table for name, table in results.published().items()}
+    exact = {f"students/tables/{name}": results.tables[name] for name in ["regressions"]}
+    for name, table in (published | exact).items():
+        saved = pd.read_csv(folder / f"{name}.csv", engine="pyarrow")
         assert list(saved) == list(table)
         for column in table.select_dtypes(["number", "bool"]):
             np.testing.assert_array_equal(saved[column], table[column])
@@ -52,7 +55,7 @@ def test_only_formulas_get_an_apostrophe(tmp_path, monkeypatch):
 
 
 def test_sheets_hold_the_tables_with_numbers_as_numbers(book, results):
-    for name, table in results.tables.items():
+    for name, table in results.published().items():
         header, *rows = book[name].values
         assert list(header) == list(table)
         for column, cells in zip(table, zip(*rows, strict=True), strict=True):
@@ -87,14 +90,15 @@ def test_unknown_tables_are_written_and_cut_sheets_say_so(results, tmp_path, mon
     monkeypatch.setattr(workbook, "MOST_CELLS", 2000)
     texts = ["<r><t>a</t></r>", "http://example.org", "{=1}", None]
     extra = {"odd": pd.DataFrame({"text": texts, "x": [np.inf, 1, 2, None]}), "long": pd.DataFrame({"x": range(3000)})}
-    write_outputs(replace(results, tables=results.tables | extra), tmp_path, OutputOptions(plausible_values=()))
+    results = replace(results, tables=results.tables | extra)
+    write_outputs(results, results.published(), tmp_path, OutputOptions(plausible_values=()))
     book = openpyxl.load_workbook(tmp_path / "tables.xlsx")
     assert list(book["odd"].values)[1:] == [(texts[0], "inf"), (texts[1], 1), (texts[2], 2)]
     assert book["long"]["A1"].value == "Only 2,000 of 3,000 rows: the first. All are in tables/long.csv."
     assert "those whose scale is composite and whose statistic is mean" in book["estimates"]["A1"].value
     assert len(rows_of(tmp_path / "tables" / "long.csv")) == 3001
     assert len(rows_of(tmp_path / "tables" / "estimates.csv")) == len(results.estimates) + 1
-    assert not list((tmp_path / "students").iterdir())
+    assert [path.name for path in (tmp_path / "students").iterdir()] == ["tables"]
 
 
 def test_a_second_run_gives_the_same_bytes(spec, folder, tmp_path):

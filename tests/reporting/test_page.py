@@ -108,7 +108,7 @@ def test_a_trend_run_shows_its_latest_year(results, page):
 
 
 def test_error_components_are_shown_as_shares(results):
-    keys = ["jurisdiction", "scale", "variable", "group", "statistic", "estimate", "se"]
+    keys = ["jurisdiction", "scale", "variable", "group", "statistic", "estimate", "se", "flag"]
     parts = {"student_sampling": 2.0, "measurement": 1.0, "model_fitting": np.nan, "item_sampling": 1.0}
     components = results.estimates[keys].assign(se_total=2.0, **parts)
     rows = page_of(replace(results, tables=results.tables | {"error_components": components})).rows("by source")

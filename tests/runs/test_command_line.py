@@ -3,28 +3,13 @@ import subprocess
 import sys
 import tomllib
 from functools import reduce
-from unittest.mock import Mock
 
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from naep_pipeline import InputError, Spec, cli, load_spec, run
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["naep-pipeline", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stopped:
-            cli.main()
-        printed = capsys.readouterr()
-        return stopped.value.code, printed.out + printed.err
-
-    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
-    monkeypatch.setattr(cli, "gc", Mock())
-    return call
+from naep_pipeline import InputError, Spec, load_spec, run
 
 
 def test_the_sample_runs_keeps_the_contract_and_finds_the_truth(command, sample_spec, tmp_path):

@@ -67,7 +67,7 @@ saved.save(sys.argv[1])
 
 
 def test_nothing_is_pickled_and_no_id_is_published(finished):
-    for path in (finished / "out/students/saved").iterdir():
+    for path in (finished / "out/students/saved").glob("*.zip"):
         assert {name.rsplit(".")[-1] for name in zipfile.ZipFile(path).namelist()} <= {"json", "npy", "parquet"}
     for name, table in load_run(finished / "out").tables.items():
         assert "id" not in table, name

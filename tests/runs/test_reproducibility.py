@@ -114,14 +114,15 @@ def test_verify_passes_and_then_names_what_differs(finished, project):
 
 
 def test_verify_finds_inputs_that_moved(finished, project):
-    path = project / "out/manifest.json"
+    path = project / "out/students/saved/private.json"
     edit(path, json.dumps(str(finished / "data"))[1:-1], json.dumps(str(finished / "gone"))[1:-1])
     with pytest.raises(InputError, match="--inputs"):
         verify(project / "out")
-    assert verify(project / "out", inputs=project) == []
+    assert verify(project / "out", inputs=project)[0] == "students/saved/private.json was changed after the run."
+    assert len(verify(project / "out", inputs=project)) == 1
 
 
 def test_a_run_of_a_later_format_is_refused(project):
-    edit(project / "out/manifest.json", '"format_version": 1', '"format_version": 2')
+    edit(project / "out/manifest.json", '"format_version": 2', '"format_version": 3')
     with pytest.raises(InputError, match="Upgrade naep-pipeline"):
         load_run(project / "out")

@@ -106,7 +106,7 @@ def test_the_command_reads_keys_codes_and_scales(tmp_path):
     )
     (tmp_path / "data.csv").write_text("who,Q1,Q2,Q3\n007,B,1,0\n=1+1,A,9,1\n")
     files = tmp_path / "data.csv", "--items", tmp_path / "items.csv", "--id", "who"
-    with pytest.raises(InputError, match="score 9 on item Q2"):
+    with pytest.raises(InputError, match="data row 2, Q2 is '9'"):
         command(*files, "--out", tmp_path / "out.csv")
     with pytest.raises(InputError, match="one of the inputs"):
         command(*files, "--out", tmp_path / "data.csv")

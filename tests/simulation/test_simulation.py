@@ -29,7 +29,7 @@ def test_weights_undo_a_selection_that_goes_with_ability():
 
 def test_a_folder_in_use_is_left_alone(tmp_path):
     (tmp_path / "students.csv").write_text("mine")
-    with pytest.raises(InputError, match="not an empty folder"):
+    with pytest.raises(InputError, match="is not empty"):
         simulate("sample", tmp_path)
     assert (tmp_path / "students.csv").read_text() == "mine"
 

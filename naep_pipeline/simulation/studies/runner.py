@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,12 +15,11 @@ from naep_pipeline import __version__
 from naep_pipeline.errors import ConvergenceError, InputError
 from naep_pipeline.options import Options
 from naep_pipeline.parallel import cluster, thread_count, threads
-from naep_pipeline.runs.provenance import file_hash, named_paths, versions
+from naep_pipeline.runs.provenance import file_hash, named_paths
+from naep_pipeline.simulation.studies.folder import study_folder
 from naep_pipeline.simulation.studies.spec import Condition, Study, StudySpec, conditions_of, study_named
 from naep_pipeline.toml_options import read_options, validate_options
 
-_MANIFEST = "study.json"
-_FORMAT = {"format": "naep-pipeline study", "format_version": 1}
 _FAILURE = "failure"
 
 
@@ -52,24 +51,23 @@ def run_study(
     else:
         parsed = read_options(StudySpec, spec)
         conditions = conditions_of(parsed, str(spec), Path(spec).parent)
-    study, folder = study_named(parsed.study), None if out is None else Path(out)
+    study = study_named(parsed.study)
     plan = [each for number, condition in enumerate(conditions) for each in _plan(parsed, number, condition.options)]
-    done: dict[str, pd.DataFrame] = {}
-    if folder:
-        _claim(folder, parsed)
-        done = {each.file: _read(folder / each.file) for each in plan if (folder / each.file).exists()}
-    # In order of replication, so that an interrupted study has as many of one condition as of another.
-    waiting = {each.file: each for each in sorted(plan, key=lambda each: each.number) if each.file not in done}
-    finished = _in_parallel(study, conditions, list(waiting.values()), jobs or thread_count(), scheduler)
-    for count, (file, frame) in enumerate(finished, 1):
-        done[file] = frame
+    inputs = {path for condition in conditions for path in named_paths(condition.options)}
+    with nullcontext() if out is None else study_folder(Path(out), parsed, inputs) as folder:
+        done = folder.replications([each.file for each in plan]) if folder else {}
+        # In order of replication, so that an interrupted study has as many of one condition as of another.
+        waiting = {each.file: each for each in sorted(plan, key=lambda each: each.number) if each.file not in done}
+        finished = _in_parallel(study, conditions, list(waiting.values()), jobs or thread_count(), scheduler)
+        for count, (file, frame) in enumerate(finished, 1):
+            done[file] = frame
+            if folder:
+                folder.add_replication(file, frame)
+            if progress:
+                progress("replications", count, len(waiting))
+        tables = _tabulate(study, conditions, plan, done)
         if folder:
-            _write(folder / file, frame.to_parquet(index=False))
-        if progress:
-            progress("replications", count, len(waiting))
-    tables = _tabulate(study, conditions, plan, done)
-    for name, table in tables.items() if folder else ():
-        _write(Path(str(folder), f"{name}.csv"), table.to_csv(index=False, lineterminator="\n").encode())
+            folder.finish(tables)
     return tables
 
 
@@ -139,35 +137,3 @@ def _tabulate(
         raise ConvergenceError(f"No replication converged. The first said: {tables['failures'][_FAILURE].iloc[0]}")
     results = stacked({key: frame for key, frame in frames.items() if key not in failed})
     return study.summarise(results, by) | tables | {"results": results}
-
-
-def _claim(folder: Path, spec: StudySpec) -> None:
-    """Take a new or empty folder, or one that holds a study of the same kind."""
-    mark = _FORMAT | {"study": spec.study}
-    if folder.is_file() or any(not path.name.endswith(".part") for path in folder.glob("*")):
-        try:
-            ours = mark.items() <= json.loads((folder / _MANIFEST).read_bytes()).items()
-        except (OSError, ValueError, AttributeError):
-            ours = False
-        if not ours:
-            raise InputError(
-                f"{folder} is not empty and holds no {spec.study} study from this release, so it will not be "
-                "overwritten. Name a new or empty folder."
-            )
-    manifest = mark | {"spec": spec.model_dump(mode="json"), "versions": versions()}
-    _write(folder / _MANIFEST, json.dumps(manifest, indent=1).encode())
-
-
-def _read(path: Path) -> pd.DataFrame:
-    try:
-        return pd.read_parquet(path)
-    except ValueError:
-        raise InputError(f"The replication {path} is damaged. Delete it, and it will be run again.") from None
-
-
-def _write(path: Path, content: bytes) -> None:
-    """A file is whole or absent, wherever the study is interrupted."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.{os.getpid()}.part")
-    partial.write_bytes(content)
-    partial.replace(path)

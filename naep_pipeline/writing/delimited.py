@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterable
+from io import BytesIO
 from pathlib import Path
+from typing import BinaryIO
 
 import pandas as pd
 import pyarrow as pa
@@ -17,15 +19,26 @@ _CELLS_A_BATCH = 1_000_000
 def write_csv(frames: Iterable[pd.DataFrame], path: Path) -> None:
     """Write like frames one under another, in UTF-8. A number has the fewest digits that restore it."""
     with path.open("wb") as file:
-        for frame in frames:
-            if not file.tell():
-                file.write(",".join(_field(str(name)) for name in frame.columns).encode() + b"\n")
-            size = 1 + _CELLS_A_BATCH // max(frame.shape[1], 1)
-            for start in range(0, len(frame), size):
-                fields = [_fields(column) for _, column in frame.iloc[start : start + size].items()]
-                lines = pc.binary_join_element_wise(*fields, ",", null_handling="replace")
-                file.write(pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_buffer())
-                file.write(b"\n")
+        _write(frames, file)
+
+
+def csv_bytes(frame: pd.DataFrame) -> bytes:
+    """The file that `write_csv` would make of one frame."""
+    file = BytesIO()
+    _write([frame], file)
+    return file.getvalue()
+
+
+def _write(frames: Iterable[pd.DataFrame], file: BinaryIO) -> None:
+    for frame in frames:
+        if not file.tell():
+            file.write(",".join(_field(str(name)) for name in frame.columns).encode() + b"\n")
+        size = 1 + _CELLS_A_BATCH // max(frame.shape[1], 1)
+        for start in range(0, len(frame), size):
+            fields = [_fields(column) for _, column in frame.iloc[start : start + size].items()]
+            lines = pc.binary_join_element_wise(*fields, ",", null_handling="replace")
+            file.write(pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_buffer())
+            file.write(b"\n")
 
 
 def _fields(column: pd.Series) -> pa.Array:
