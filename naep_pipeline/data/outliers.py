@@ -27,9 +27,9 @@ _LARGEST_FACTOR = 50  # of a replicate weight to the full weight; a bootstrap re
 
 def refuse_codes(table: Table, name: str, numbers: Floats, plausible_values: bool = False) -> None:
     """Refuse a usual code for missing data, such as 99 or -9, that stands apart from a column's other numbers."""
-    coded = np.isin(numbers.astype(np.float32), _CODES if plausible_values else _CODES[_CODES != 0])
-    others = numbers[~coded & ~np.isnan(numbers)]
-    if not coded.any() or len(others) < 2:
+    coded = np.abs(numbers - np.rint(numbers)) < 0.11  # a quick first cut
+    coded[coded] = np.isin(numbers[coded].astype(np.float32), _CODES if plausible_values else _CODES[_CODES != 0])
+    if not coded.any() or len(others := numbers[~coded & ~np.isnan(numbers)]) < 2:
         return
     codes = [
         *_far_off(numbers[coded], others),

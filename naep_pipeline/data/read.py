@@ -179,6 +179,6 @@ def _plausible_values(table: Table, names: list[str], chosen: Selection, problem
     values = read_matrix(table, names, "Leave out the students without plausible values under [data] keep.", problems)
     if chosen.as_given.isdisjoint(names):  # the user's word for one value of a scale holds for all
         with problems.noted():
-            for name, numbers in zip(names, values.T, strict=True):
+            for name, numbers in zip(names, np.ascontiguousarray(values.T), strict=True):
                 refuse_codes(table, name, numbers, plausible_values=True)
     return values

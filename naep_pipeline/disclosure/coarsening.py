@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg import eigh
 
 from naep_pipeline.compiled import Booleans, Floats, Integers
-from naep_pipeline.disclosure.exposure import MOST_EXPOSED, Exposure, Span, TooIntricate
+from naep_pipeline.disclosure.exposure import Exposure, Span, TooIntricate
 
 COARSEST = 0.45  # a figure that needs more is withheld
 _WITHHELD = 10.0  # as a coarseness: such a figure tells next to nothing, which spares the others
@@ -40,7 +40,7 @@ def coarsen(span: Span, exposure: Exposure, figures: Figures, needed: Floats) ->
 
     needed: for each exposed student, the weight times the error that must hide the student, in SDs of y.
     """
-    shortest = span.combinations(span.columns[exposure.students], exposure.vectors)
+    shortest = span.combinations(exposure.students, exposure.vectors)
     signal = (exposure.vectors.T * needed**2) @ exposure.vectors
     coarseness, attack = np.zeros(len(span.length)), None
     for _ in range(_MOST_ROUNDS):
@@ -67,12 +67,10 @@ class _Attack:
     """The combinations that give the exposed results: the `shortest`, plus any identity among the figures."""
 
     def __init__(self, span: Span, shortest: Floats, rounded: Integers) -> None:
-        if len(rounded) > MOST_EXPOSED:
-            raise TooIntricate
-        self.shortest, self.rounded, self.identities = shortest, rounded, span.identities(rounded)
-        block = self.identities[rounded]
-        sizes, axes = np.linalg.eigh((block + block.T) / 2)  # its rounding errors would pass for identities
-        self.sizes, self.detours = sizes[sizes > 1e-7], axes[:, sizes > 1e-7]
+        self.shortest, self.rounded, through = shortest, rounded, span.identities[rounded]
+        sizes, axes = np.linalg.eigh(through.T @ through)
+        self.identities = span.identities @ (axes[:, sizes > 1e-9] / np.sqrt(sizes[sizes > 1e-9]))
+        self.detours = self.identities[rounded]  # orthonormal
 
     def errors(self, noise: Floats) -> Floats:
         """`(n_rounded, n_vectors)`: each rounded figure's part in the error of the best attack on each vector."""
@@ -82,8 +80,7 @@ class _Attack:
     def in_full(self, on_rounded: Floats, directions: Floats) -> Floats:
         """The shortest combinations of all figures that have these weights on the rounded ones."""
         direct = self.shortest @ directions
-        change = self.detours.T @ (on_rounded - direct[self.rounded]) / self.sizes[:, None]
-        return direct + self.identities @ (self.detours @ change)
+        return direct + self.identities @ (self.detours.T @ (on_rounded - direct[self.rounded]))
 
 
 def _tables_to_round(attacks: Floats, figures: Figures, coarseness: Floats) -> Integers:

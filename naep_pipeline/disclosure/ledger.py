@@ -55,7 +55,7 @@ class Ledger:
         if report.regressions or report.correlations:
             parts += _model_figures(shown, Sampled(values, assessment, design, report))
         columns, mixing, figures = zip(*parts, strict=True)
-        stacked = sparse.hstack(columns, format="csr"), sparse.csr_array(sparse.block_diag(mixing))
+        stacked = sparse.csr_array(sparse.hstack(columns)), sparse.csr_array(sparse.block_diag(mixing))
         return cls(*stacked, pd.concat(figures, ignore_index=True))
 
     @property
@@ -64,7 +64,7 @@ class Ledger:
         return ((self.figures["table"] == "estimates") & (self.figures[CELL] == ALL).all(axis=1)).to_numpy()
 
 
-_Part = tuple[sparse.csr_array, sparse.csr_array, pd.DataFrame]
+_Part = tuple[sparse.coo_array, sparse.csr_array, pd.DataFrame]
 
 
 def _shown(table: pd.DataFrame, fewest: int) -> pd.DataFrame:
@@ -83,8 +83,8 @@ def _group_figures(name: str, shown: pd.DataFrame, groups: Groups, complete: Boo
         students.append(population.rows[row].astype(np.int32))
         cells.append(own[row, table])
     places = np.concatenate(students), np.concatenate(cells)
-    columns = sparse.csr_array((np.ones(len(places[0])), places), (len(weight), int(published.sum())))
-    totals = weight @ columns
+    columns = sparse.coo_array((np.ones(len(places[0])), places), (len(weight), int(published.sum())))
+    totals = np.bincount(places[1], weight[places[0]], columns.shape[1])
     mixing = sparse.diags_array(1 / np.where(totals > 0, totals, np.inf), format="csr")
     return columns, mixing, labels[published].assign(table=name, spread=1.0, slope=1.0)
 
@@ -122,7 +122,7 @@ def _coefficients(model: RegressionModel, sampled: Sampled, place: str, rows: In
     slope = np.r_[1 / sd, np.ones(len(model.scales))]
     figures = pd.DataFrame({"jurisdiction": place, "variable": model.name, "group": terms, "table": "regressions"})
     kept, entries = figures["group"].isin(published).to_numpy(), sparse.coo_array(standard)
-    columns = sparse.csr_array((entries.data, (rows[entries.row], entries.col)), (len(sampled.assessment), fixed))
+    columns = sparse.coo_array((entries.data, (rows[entries.row], entries.col)), (len(sampled.assessment), fixed))
     return (
         columns,
         sparse.csr_array(mixing[:, kept]),

@@ -115,8 +115,11 @@ def test_the_search_finds_what_trying_every_set_finds(seed, groups, fewest):
     members = (np.random.default_rng(seed).random((12, groups)) < 0.6).astype(float)
     members = members[:, members.any(axis=0)]
     ledger = Ledger(sparse.csr_array(members), sparse.eye_array(members.shape[1], format="csr"), pd.DataFrame())
-    found, rank = find_exposure(Span(ledger), fewest), np.linalg.matrix_rank(members)
-    covered = set() if found is None else set(found.students[np.abs(found.vectors).max(axis=1, initial=0) > 1e-6])
+    found = find_exposure(Span(ledger), fewest)
+    projection = members @ np.linalg.pinv(members)
     for few in map(list, combinations(range(12), fewest - 1)):
-        if np.linalg.matrix_rank(np.delete(members, few, axis=0)) < rank:  # some combination is 0 on all the others
-            assert covered & set(few)
+        values, axes = np.linalg.eigh(projection[np.ix_(few, few)])
+        if values[-1] > 1 - 1e-9:  # some combination is 0 on all the others
+            vector = np.zeros(12)
+            vector[few] = axes[:, -1]
+            assert np.linalg.norm(vector[found.students] @ found.vectors) > 0.999

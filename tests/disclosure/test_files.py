@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import naep_pipeline
-from naep_pipeline.disclosure import coarsening
+from naep_pipeline.disclosure import exposure
 from naep_pipeline.simulation import simulate
 from naep_pipeline.spec import merged
 from tests.disclosure.attacks import design
@@ -96,7 +96,7 @@ def test_a_group_of_under_five_is_not_published_whatever_the_reporting_rules_all
 
 
 def test_where_the_search_gives_up_every_group_is_rounded(spec_for, monkeypatch):
-    monkeypatch.setattr(coarsening, "MOST_EXPOSED", 1)
+    monkeypatch.setattr(exposure, "MOST_EXPOSED", 0)
     table = naep_pipeline.run(spec_for("regression", 1)).published()["estimates"]
     of_everyone = (table[["jurisdiction", "variable"]] == "All").all(axis=1)
     assert (table["flag"].str.contains("protect|suppressed") != of_everyone).all()
