@@ -73,7 +73,7 @@ class Span:
 
 @dataclass(frozen=True, eq=False)
 class Exposure:
-    """vectors: `(len(students), n_vectors)`, an orthonormal basis of all that can be worked out about these students."""
+    """vectors: `(len(students), n_vectors)`, an orthonormal basis of what can be worked out about them."""
 
     students: Integers
     vectors: Floats
