@@ -56,7 +56,7 @@ def calibrate(
     weight = relative_weights(weights, len(responses))
     groups = _populations(populations, len(responses), options)
     if fixed is None and options.fixed is not None:
-        fixed = read_fixed(options.fixed, items)
+        fixed = read_fixed(options.fixed, items, options.D)
     names, scales = split_scales(responses, items, fixed)
     if prior is None and options.informative is not None:
         prior = read_prior(options.informative, names)
@@ -75,12 +75,14 @@ def check_calibration(
     responses: pd.DataFrame, items: pd.DataFrame, options: CalibrationOptions, populations: ArrayLike | None
 ) -> list[str]:
     """Raise what `calibrate` would before it fits. Return the scales that have fixed items."""
-    fixed = None if options.fixed is None else read_fixed(options.fixed, items)
+    fixed = None if options.fixed is None else read_fixed(options.fixed, items, options.D)
     check_estimable(responses, items, fixed=() if fixed is None else fixed.names)
     groups, (names, scales) = _populations(populations, len(responses), options), split_scales(responses, items, fixed)
     for scale in scales:
         if len(groups.categories) > 1 or scale.is_fixed.any():
-            check_ties(scale, groups.codes.astype(np.int64), groups.categories, int(np.bincount(groups.codes).argmax()))
+            population = groups.codes.astype(np.int64)
+            takers = np.bincount(population, ~np.isnan(scale.scores).all(axis=0))
+            check_ties(scale, population, groups.categories, int(takers.argmax()))
         if options.standard_errors:
             free = [(model.slope == "free") + model.guessing + model.ceiling for model in scale.models]
             check_parameter_count(int((free + scale.max_score)[~scale.is_fixed].sum()) + 2 * len(groups.categories))

@@ -12,15 +12,21 @@ from naep_pipeline.data.limits import MAX_ITEMS, MAX_SCORE, check_limit
 from naep_pipeline.data.parameter_table import read_bank
 from naep_pipeline.errors import InputError, suggest
 from naep_pipeline.items import ItemParameters, model_named
-from naep_pipeline.items.table import ONLY_SCALE
+from naep_pipeline.items.cells import NAEP_D
+from naep_pipeline.items.table import ONLY_SCALE, refuse_filler_step
 
-_MANY_TAKERS = 100
 
+def read_fixed(path: Path, items: pd.DataFrame, D: float = NAEP_D) -> ItemParameters:
+    """Read these items' parameters to hold, which must come from the same collapse of categories.
 
-def read_fixed(path: Path, items: pd.DataFrame) -> ItemParameters:
-    """Read these items' parameters to hold, which must come from the same collapse of categories."""
+    D: that of the estimated items.
+    """
     table, _ = read_bank(path, dict(zip(items["item"], items["model"], strict=True)))
     fixed = ItemParameters.from_frame(table, source=str(path))
+    if D != NAEP_D and "D" not in table and "a" in table:
+        raise InputError(
+            f"{path} has no column D, so it could mean 1.7 or the {D:g} of [calibration] D. Add the column."
+        )
     if "recode" in table:
         present = dict(zip(items["item"], items.get("recode", pd.Series(np.nan, items.index)).fillna(""), strict=True))
         for name, recode in zip(fixed.names, table["recode"].fillna(""), strict=True):
@@ -118,8 +124,4 @@ def _check_fixed(fixed: ItemParameters, j: int, model: str, scale: str, scores: 
             f"Item {fixed.names[j]} has the score {highest:g}, but its fixed parameters allow 0 to {top}. Give it the "
             "key, codes or recode that it was calibrated with, or leave it out of the fixed table."
         )
-    if top > 1 and fixed.steps[j, top - 1] == 0 and 0 < highest < top and np.count_nonzero(scores >= 0) > _MANY_TAKERS:
-        raise InputError(
-            f"Item {fixed.names[j]} has d{top} = 0 among the fixed parameters, but nobody scored {top}, so the 0 may "
-            "stand for a step that the item lacks. Clear it or, if it is meant, write it as 1e-9."
-        )
+    refuse_filler_step(fixed.names[j], fixed.steps[j], scores)

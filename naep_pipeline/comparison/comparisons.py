@@ -132,7 +132,7 @@ def _one_scale(
 def _usable(tables: Tables, scale: str, estimates: Variance) -> Booleans:
     cell, statistic = np.divmod(tables.positions[scale], len(tables.statistics[scale]))
     flags = tables.rules.flag(
-        estimates, tables.counts[cell], tables.values[scale].shape[1], tables.is_percent(statistic)
+        estimates, tables.counts_on(scale)[cell], tables.values[scale].shape[1], tables.is_percent(statistic)
     )
     barred = SUPPRESSED | NO_ERROR | (0 if tables.report.test_extreme_percentages else Flag.EXTREME)
     return (flags & barred == 0) & (estimates.se > 0)

@@ -14,6 +14,7 @@ from naep_pipeline.data.names import fold
 from naep_pipeline.data.options import FileOptions, TableOptions
 from naep_pipeline.data.table import Source, reading
 from naep_pipeline.errors import InputError
+from naep_pipeline.items.conventions import ITEM_HEADERS
 
 
 def read_table(path: Path | str, columns: Iterable[str] | None = None) -> pd.DataFrame:
@@ -28,10 +29,9 @@ def read_table(path: Path | str, columns: Iterable[str] | None = None) -> pd.Dat
 
 def text_frame(source: Source, expected: Collection[str]) -> pd.DataFrame:
     spelled = {fold(name): name for name in expected if name not in source.names and fold(name) != "d"}
-    names = list(filter(None, source.names))
-    if "item" in expected and source.names.count("") == 1 and not source.names[0] and "item" not in map(fold, names):
-        names, spelled[""] = ["", *names], "item"  # R's row names
-    table = source.read(names, max_rows=MAX_STUDENTS)
+    if "item" in expected and not source.names[0] and {"item", *ITEM_HEADERS}.isdisjoint(map(fold, source.names)):
+        source.names[0] = "item"  # R's row names
+    table = source.read(filter(None, source.names), max_rows=MAX_STUDENTS)
     cells = {
         spelled.pop(fold(name), name): pd.array(values, "str").take(codes, allow_fill=True)
         for name, column in table.columns.items()

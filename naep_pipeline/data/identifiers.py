@@ -26,7 +26,7 @@ def read_identifiers(table: Table, name: str, as_given: bool) -> Column:
     column = table[name]
     if not as_given:
         codes, values = column.coded()
-        if doubtful := _shortened(values) | _past_precision(values, column.exact_below):
+        if doubtful := _shortened(values) | _past_precision(values, column.exact_below) | _zero_filled(values):
             table.refuse(
                 name,
                 np.array([value in doubtful for value in values] + [False])[codes],
@@ -65,3 +65,9 @@ def _past_precision(values: list[str], exact_below: float) -> set[str]:
         return set()
     digits = len(f"{exact_below:.0f}")
     return {value for value in values if len(value) >= digits and as_number(value) >= exact_below}
+
+
+def _zero_filled(values: list[str]) -> set[str]:
+    """A spreadsheet keeps 15 digits, and writes zeros for the rest."""
+    long = [value for value in values if len(value) > 15 and value.isdecimal() and value[0] != "0"]
+    return set(long) if len(long) >= 5 and not any(value[15:].strip("0") for value in long) else set()

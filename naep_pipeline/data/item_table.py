@@ -74,7 +74,7 @@ def with_known_models(items: list[Item], parameters: ItemParameters) -> list[Ite
 
 
 def _parse_row(row: dict[str, str], where: str) -> Item:
-    cells = {name: "" if cell in NO_NUMBER or cell == "†" else cell for name, cell in row.items()}
+    cells = {name: "" if cell in NO_NUMBER or cell in ("†", "—", "–") else cell for name, cell in row.items()}
 
     def whole(name: str, least: int, most: int = MAX_SCORE) -> int | None:
         return _whole(cells[name], least, most, f"{where} has {name} =") if cells[name] else None

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from naep_pipeline.compiled import Floats, Integers
+from naep_pipeline.data.codes import refuse_codes
 from naep_pipeline.data.column import Column
 from naep_pipeline.data.identifiers import in_full, read_identifiers
 from naep_pipeline.data.options import JoinOptions
-from naep_pipeline.data.outliers import refuse_codes
 from naep_pipeline.data.problems import Problems
 from naep_pipeline.data.selection import Selection
 from naep_pipeline.data.table import Source, Table

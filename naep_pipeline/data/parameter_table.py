@@ -33,4 +33,11 @@ def read_bank(path: Path, models: Mapping[str, str | None]) -> tuple[pd.DataFram
             f"to their scale.{suggest(first, models)} Use the same item names in both."
         )
     used = table.assign(item=names)[names.notna() | table["item"].isna()].reset_index(drop=True)
-    return in_standard_columns(used, str(path), models), table["item"][names.isna()].tolist()
+    standard = in_standard_columns(used, str(path), models)
+    if "model" not in standard and "c" not in standard:
+        for name in (name for name in standard["item"] if models.get(name) == "3PL"):
+            raise InputError(
+                f"In {path}, item {name} has no c, but the item table makes it 3PL, by its model or its options. Add "
+                "the column c, or give it the model 2PL."
+            )
+    return standard, table["item"][names.isna()].tolist()

@@ -11,6 +11,7 @@ import pandas as pd
 
 from naep_pipeline.compiled import Floats
 from naep_pipeline.data.assessment import ALL, Assessment
+from naep_pipeline.data.codes import refuse_codes, refuse_mixed_metrics
 from naep_pipeline.data.files import open_file
 from naep_pipeline.data.frames import Frame
 from naep_pipeline.data.gather import available_columns, gather, matching_files, open_data
@@ -19,7 +20,6 @@ from naep_pipeline.data.item_table import HEADERS, Item, parse_item_table, with_
 from naep_pipeline.data.joins import JOIN_COLUMNS, Join
 from naep_pipeline.data.names import as_list
 from naep_pipeline.data.options import DataOptions, DesignOptions, ItemOptions, ScoringOptions, StudentOptions
-from naep_pipeline.data.outliers import refuse_codes
 from naep_pipeline.data.problems import Problems
 from naep_pipeline.data.sample import read_matrix, read_sample
 from naep_pipeline.data.scoring import score_responses
@@ -49,7 +49,9 @@ def read_assessment(
                 item_file = open_file(items.table, [*HEADERS, *ITEM_HEADERS], items)
                 listed, encodings = parse_item_table(item_file, problems), dict(item_file.encodings)
                 if known and listed:
-                    listed = with_known_models(listed, known({item.name: item.model for item in listed}))
+                    listed = with_known_models(
+                        listed, known({item.name: item.model or ("3PL" if item.options else None) for item in listed})
+                    )
         names = [item.name for item in listed]
         roles = [data.jurisdiction, design.weight, design.stratum, design.unit, design.school]
         expected = [*names, *as_list(data.id), *filter(None, roles), *columns.categorical, *columns.continuous]
@@ -176,9 +178,12 @@ def _background(
 
 
 def _plausible_values(table: Table, names: list[str], chosen: Selection, problems: Problems) -> Floats:
+    known = len(problems)
     values = read_matrix(table, names, "Leave out the students without plausible values under [data] keep.", problems)
-    if chosen.as_given.isdisjoint(names):  # the user's word for one value of a scale holds for all
+    if len(problems) == known and chosen.as_given.isdisjoint(names):  # the user's word for one value holds for all
         with problems.noted():
-            for name, numbers in zip(names, np.ascontiguousarray(values.T), strict=True):
+            by_value = np.ascontiguousarray(values.T)
+            for name, numbers in zip(names, by_value, strict=True):
                 refuse_codes(table, name, numbers, plausible_values=True)
+            refuse_mixed_metrics(names, by_value)
     return values

@@ -6,18 +6,21 @@ import pandas as pd
 from naep_pipeline.compiled import Floats, Integers
 from naep_pipeline.data.assessment import Sample
 from naep_pipeline.data.options import DesignOptions
-from naep_pipeline.data.outliers import refuse_stray_replicates, refuse_swamping
 from naep_pipeline.data.problems import Problems
 from naep_pipeline.data.selection import Selection
 from naep_pipeline.data.table import Table
+from naep_pipeline.data.weight_checks import (
+    refuse_cut_short,
+    refuse_stray_replicates,
+    refuse_swamping,
+    refuse_unbalanced,
+)
 from naep_pipeline.errors import InputError
 
 _PRESET_METHODS = {"naep": "jk2", "timss": "jk2-full", "pirls": "jk2-full", "pisa": "fay"}
 _COLUMNS_AT_ONCE = 8  # a cache line
 _INSPECTED = 2_000  # students of each jurisdiction, evenly spread
 _MOVED = 0.04  # less than this is only the re-adjustment of a student whom no replicate touches
-_STEP = 0.05  # the least change of a weight that shows a replicate to reach its student
-_MOST_UNMOVED = 0.025
 _FITS = (0.7, 1.4)
 _FITS_LOOSELY = (0.4, 2.5)  # one jurisdiction among several, or a bootstrap
 
@@ -48,7 +51,9 @@ def read_sample(
             _check_replicates(weight, replicates, design, jurisdiction)
             if chosen.as_given.isdisjoint(chosen.replicates):
                 refuse_stray_replicates(table, chosen.replicates, weight, replicates)
-                _refuse_cut_short(table, chosen.replicates, sample, jurisdiction)
+                refuse_cut_short(table, chosen.replicates, sample, jurisdiction)
+                if (design.method or _PRESET_METHODS.get(design.preset or "")) in ("brr", "fay"):
+                    refuse_unbalanced(chosen.replicates, sample, jurisdiction, design.preset == "pisa")
     return sample
 
 
@@ -111,25 +116,3 @@ def _check_replicates(weight: Floats, replicates: Floats, design: DesignOptions,
                 f"{where}: a typical student's run from {smallest:.2g} to {largest:.2g} times the full weight{effect}. "
                 "Check method, fay_factor and weight under [design], or state the survey's own multiplier there."
             )
-
-
-def _refuse_cut_short(table: Table, names: list[str], sample: Sample, jurisdiction: pd.Categorical) -> None:
-    """A jackknife that lacks its last replicates leaves their strata unmoved, and their variance out.
-
-    A jurisdiction that no replicate moves is a census, and a stratum of one school was taken with certainty.
-    """
-    assert sample.replicate_weights is not None
-    weights, places = sample.replicate_weights, jurisdiction.codes.astype(np.int64)
-    moved = (weights.max(axis=1) > (1 + _STEP) * sample.weight) | (weights.min(axis=1) < (1 - _STEP) * sample.weight)
-    sampled = (np.bincount(places + 1, moved) > 0)[places + 1]
-    unmoved = sampled & ~moved
-    if sample.stratum is not None and sample.school is not None and unmoved.any():
-        schools = pd.Series(sample.school).groupby([places, sample.stratum]).transform("nunique")
-        unmoved &= schools.to_numpy() > 1
-    if (share := unmoved.sum() / max(sampled.sum(), 1)) > _MOST_UNMOVED:
-        raise InputError(
-            f"None of the {len(names)} replicate weights, {names[0]} to {names[-1]}, changes the weight of {share:.0%} "
-            f"of the students, first in {table.place(int(unmoved.argmax()))}, so standard errors would be too small. "
-            "Check that no replicate is missing from the file or from [design] replicate_weights. If those students "
-            f'were taken with certainty, set [data] as_given = ["{names[0]}"].'
-        )

@@ -1,8 +1,8 @@
 """Every figure that one year's tables would publish, as a weighted sum over students.
 
 Figure c is `Σ_i w_i U_ic y_i`. For a group, U is its indicator over its total weight, and y is a score, its square or
-whether it reaches a level. For a regression coefficient, U is a column of `X (X'WX)⁻¹`. A correlation counts as a mean
-of its students.
+whether it reaches a level. For a regression coefficient, U is a column of `X (X'WX)⁻¹`. A correlation with a variable
+weights each student by that variable's standard score; one between scales counts as a mean.
 """
 
 from collections.abc import Iterator, Mapping
@@ -31,7 +31,8 @@ class Ledger:
 
     figures: a row for each column of U, with
         table, jurisdiction, variable, group: where it is published; for a regression, the last two are model and term;
-        spread: the SD of y on the figure's own scale, for a model's figures; slope: 1 over the SD of its predictor.
+        spread: the SD of y on the figure's own scale, for a model's figures; slope: 1 over the SD of its predictor;
+        is_rare: whether it is of a logistic model of too few events, all of whose coefficients are their results.
     """
 
     columns: sparse.csr_array
@@ -53,7 +54,7 @@ class Ledger:
         groups, everyone = form_groups(assessment, report.tables, report), np.ones(len(assessment), bool)
         parts = [_group_figures("estimates", shown["estimates"], groups, everyone, assessment.sample.weight)]
         if report.regressions or report.correlations:
-            parts += _model_figures(shown, Sampled(values, assessment, design, report))
+            parts += _model_figures(shown, Sampled(values, assessment, design, report), protect_below)
         columns, mixing, figures = zip(*parts, strict=True)
         stacked = sparse.csr_array(sparse.hstack(columns)), sparse.csr_array(sparse.block_diag(mixing))
         return cls(*stacked, pd.concat(figures, ignore_index=True))
@@ -71,8 +72,10 @@ def _shown(table: pd.DataFrame, fewest: int) -> pd.DataFrame:
     return table[table["estimate"].notna() & (table["n"] >= fewest)]
 
 
-def _group_figures(name: str, shown: pd.DataFrame, groups: Groups, complete: Booleans, weight: Floats) -> _Part:
-    """A mean for each published cell, over its students who are `complete`."""
+def _group_figures(
+    name: str, shown: pd.DataFrame, groups: Groups, complete: Booleans, weight: Floats, variable: Floats | None = None
+) -> _Part:
+    """For each published cell, over its students who are `complete`: a mean, or a correlation with the `variable`."""
     labels = pd.DataFrame(groups.labels(np.arange(len(groups.group))))
     published = pd.MultiIndex.from_frame(labels).isin(pd.MultiIndex.from_frame(shown[CELL].drop_duplicates()))
     number = np.where(published, published.cumsum() - 1, -1)
@@ -83,27 +86,42 @@ def _group_figures(name: str, shown: pd.DataFrame, groups: Groups, complete: Boo
         students.append(population.rows[row].astype(np.int32))
         cells.append(own[row, table])
     places = np.concatenate(students), np.concatenate(cells)
-    columns = sparse.coo_array((np.ones(len(places[0])), places), (len(weight), int(published.sum())))
-    totals = np.bincount(places[1], weight[places[0]], columns.shape[1])
-    mixing = sparse.diags_array(1 / np.where(totals > 0, totals, np.inf), format="csr")
-    return columns, mixing, labels[published].assign(table=name, spread=1.0, slope=1.0)
+    count, entries = int(published.sum()), np.ones(len(places[0]))
+
+    def sums(values: Floats) -> Floats:
+        return np.maximum(np.bincount(places[1], weight[places[0]] * values, count), 1e-300)
+
+    totals = sums(entries)
+    if variable is not None:
+        entries = variable[places[0]] - np.nanmin(variable)
+        entries = entries - (sums(entries) / totals)[places[1]]
+        entries /= np.maximum(np.sqrt(sums(entries**2) / totals), 1e-9 * np.nanstd(variable) + 1e-300)[places[1]]
+    columns, mixing = (
+        sparse.coo_array((entries, places), (len(weight), count)),
+        sparse.diags_array(1 / totals, format="csr"),
+    )
+    return columns, mixing, labels[published].assign(table=name, spread=1.0, slope=1.0, is_rare=False)
 
 
-def _model_figures(shown: Mapping[str, pd.DataFrame], sampled: Sampled) -> Iterator[_Part]:
+def _model_figures(shown: Mapping[str, pd.DataFrame], sampled: Sampled, fewest: int) -> Iterator[_Part]:
     assessment, report = sampled.assessment, sampled.report
     for options in report.correlations:
-        complete = np.asarray(np.isfinite(read_variables(sampled, options)[1]).all(axis=0))
+        scales, continuous = read_variables(sampled, options)
+        complete, weight = np.asarray(np.isfinite(continuous).all(axis=0)), assessment.sample.weight
         groups = form_groups(assessment, [(name,) for name in options.by], report)
-        yield _group_figures("correlations", shown["correlations"], groups, complete, assessment.sample.weight)
+        for variable in [None, *(continuous if scales else ())]:
+            yield _group_figures("correlations", shown["correlations"], groups, complete, weight, variable)
     populations = form_groups(assessment, [], report).populations
     for model in read_models(sampled):
         of_model = shown["regressions"][shown["regressions"]["model"] == model.name]
         for population in populations:
             if len(terms := of_model["term"][of_model["jurisdiction"] == population.name]):
-                yield _coefficients(model, sampled, population.name, population.rows, set(terms))
+                yield _coefficients(model, sampled, population.name, population.rows, set(terms), fewest)
 
 
-def _coefficients(model: RegressionModel, sampled: Sampled, place: str, rows: Integers, published: set[str]) -> _Part:
+def _coefficients(
+    model: RegressionModel, sampled: Sampled, place: str, rows: Integers, published: set[str], fewest: int
+) -> _Part:
     """The coefficient of a scale is no sum over students. It counts as the mean of those in the model."""
     rows, terms, predictors, _ = model.design(sampled, rows)
     weight, fixed = sampled.assessment.sample.weight[rows], predictors.shape[1]
@@ -116,6 +134,8 @@ def _coefficients(model: RegressionModel, sampled: Sampled, place: str, rows: In
     mixing = np.linalg.pinv((standard.T * weight) @ standard, rcond=1e-12, hermitian=True) @ restore.T
     mixing = np.column_stack([mixing, *[np.eye(fixed)[0] / weight.sum()] * len(model.scales)])
 
+    events = model.outcome[rows].mean(axis=1).sum()
+    is_rare = model.logistic and min(events, len(rows) - events) < fewest
     outcome_sd = model.outcome[rows, 0].std()
     spread = np.full(len(terms), 1 / max(outcome_sd, 0.01) if model.logistic else outcome_sd)
     spread[fixed:] /= [sampled.values[scale][rows, 0].std() for scale in model.scales]
@@ -126,5 +146,5 @@ def _coefficients(model: RegressionModel, sampled: Sampled, place: str, rows: In
     return (
         columns,
         sparse.csr_array(mixing[:, kept]),
-        figures.assign(spread=spread, slope=slope)[kept],
+        figures.assign(spread=spread, slope=slope, is_rare=is_rare)[kept],
     )

@@ -1,5 +1,6 @@
 """The step to which each row of the tables is rounded before it is published."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Self
@@ -84,7 +85,8 @@ def plan_rounding(
         weights = {own.name: weight[own.rows] for own in form_groups(assessment, [], report).populations}
         heaviest = {name: own.max() / own.mean() for name, own in weights.items()}
         return blanket_rounding(tables, protect_below, decimals, heaviest)
-    figures = figures[figures["coarseness"] > 0].assign(spread=figures["spread"] * figures["slope"])
+    figures = figures.assign(coarseness=figures["coarseness"].mask(figures["is_rare"], np.inf))
+    figures = figures.assign(spread=figures["spread"] * figures["slope"])[figures["coarseness"] > 0]
 
     def figures_of(name: str, rows: pd.DataFrame) -> pd.DataFrame:
         own = figures[figures["table"] == name.removeprefix("direct_")].groupby(CELL)
@@ -121,6 +123,16 @@ def round_step(least: Floats) -> Floats:
 def is_percent(rows: pd.DataFrame) -> Booleans:
     """Which rows of estimates are percentages."""
     return rows["statistic"].str.startswith(("at_", "below_", "percent_")).to_numpy(bool)
+
+
+def _is_extreme_score(rows: pd.DataFrame) -> Booleans:
+    """The percentiles that lie so far out as to be a group's highest or lowest score."""
+    if "statistic" not in rows:
+        return np.zeros(len(rows), bool)
+    tails = {
+        name: 50 - abs(float(name[1:]) - 50) for name in rows["statistic"].unique() if re.fullmatch(_PERCENTILE, name)
+    }
+    return (rows["statistic"].map(tails).astype(float) * rows["n"] < 100).to_numpy()
 
 
 def _nearly_equal_groups(ledger: Ledger, span: Span, fewest: int) -> Booleans:
@@ -163,7 +175,7 @@ class _Page:
             rows = self.tables[name][self.tables[name]["estimate"].notna()]
             exact = np.zeros(len(rows)), np.zeros(len(rows))
             step, se_step = self._steps(name, rows, figures_of(name, rows)) if figures_of and len(rows) else exact
-            step[rows["n"] < protect_below] = np.inf  # whatever the reporting rules allow
+            step[(rows["n"] < protect_below) | _is_extreme_score(rows)] = np.inf  # whatever the reporting rules allow
             if step.any():
                 listed = rows[ROW_KEYS[name]].assign(step=step, se_step=se_step, year="None")
                 steps[name] = listed[step > 0].reset_index(drop=True)

@@ -10,6 +10,7 @@ from naep_pipeline.data import Assessment, DesignOptions
 from naep_pipeline.estimation.cells import MEAN, SD
 from naep_pipeline.estimation.groups import text
 from naep_pipeline.estimation.options import ReportOptions
+from naep_pipeline.estimation.rules import Counts
 from naep_pipeline.estimation.tables import Contrasts, Refits, Tables, Values
 from naep_pipeline.estimation.variance import Variance
 
@@ -51,7 +52,8 @@ def estimates_table(tables: Tables, variances: list[Variance], total_error: bool
     cell, statistic = np.hstack([np.divmod(tables.positions[s], len(tables.statistics[s])) for s in scales])
     values = np.array([tables.values[s].shape[1] for s in scales])[scale]
     variance = Variance.joined(variances)
-    columns = tables.rules.columns(variance, tables.counts[cell], values, tables.is_percent(statistic))
+    counts = Counts.joined([tables.counts_on(name)[cell[scale == s]] for s, name in enumerate(scales)])
+    columns = tables.rules.columns(variance, counts, values, tables.is_percent(statistic))
 
     means, design_effect = statistic == MEAN, np.full(len(cell), np.nan)
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -114,6 +114,9 @@ class RegressionModel:
         """Each contrast's name, column and counts, and the flags of its reference group."""
         for name, (codes, labels) in self.factors.items():
             counts = sampled.rules.count(rows, codes[rows, None], len(labels))
+            counts.flags[:] |= counts.published * sampled.lacks_responses(
+                self.scale, rows, codes[rows, None], len(labels)
+            )
             present = np.flatnonzero(counts.students)
             if len(present) > MAX_TERMS:
                 raise InputError(

@@ -24,6 +24,7 @@ class Flag(IntFlag):
     FEW_SCHOOLS = auto()
     FEW_STRATA = auto()
     FEW_RESPONSES = auto()
+    NOT_ON_SCALE = auto()
     REVEALING = auto()
     UNDEFINED = auto()
     ONE_UNIT = auto()
@@ -36,7 +37,13 @@ class Flag(IntFlag):
 
 
 SUPPRESSED = (
-    Flag.FEW_STUDENTS | Flag.FEW_SCHOOLS | Flag.FEW_STRATA | Flag.FEW_RESPONSES | Flag.REVEALING | Flag.UNDEFINED
+    Flag.FEW_STUDENTS
+    | Flag.FEW_SCHOOLS
+    | Flag.FEW_STRATA
+    | Flag.FEW_RESPONSES
+    | Flag.NOT_ON_SCALE
+    | Flag.REVEALING
+    | Flag.UNDEFINED
 )
 NO_ERROR = Flag.ONE_UNIT | Flag.LONE_CONTRAST | Flag.ONE_VALUE | Flag.NO_VARIANCE
 
@@ -196,6 +203,7 @@ class Rules:
             Flag.FEW_SCHOOLS: f"suppressed: fewer than {self.report.min_schools} {self._school_word}",
             Flag.FEW_STRATA: f"suppressed: fewer than {self.min_strata} strata",
             Flag.FEW_RESPONSES: f"suppressed: fewer than {self.min_students} students have responses",
+            Flag.NOT_ON_SCALE: "suppressed: nobody in the group has responses on this scale, or on a part of it",
             Flag.REVEALING: REVEALING,
             Flag.UNDEFINED: "suppressed: cannot be estimated from these students",
             Flag.ONE_UNIT: "no standard error: the group lies in one sampling unit",

@@ -1,19 +1,19 @@
 """The rows of the tables, and the variance of any row or difference of rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from naep_pipeline.compiled import Floats, Integers
+from naep_pipeline.compiled import Booleans, Floats, Integers
 from naep_pipeline.data import Assessment, DesignOptions
 from naep_pipeline.errors import InputError, suggest
 from naep_pipeline.estimation.cells import PERCENTILES, SHARE, cell_statistics, statistic_names
 from naep_pipeline.estimation.groups import form_groups
 from naep_pipeline.estimation.options import ReportOptions
 from naep_pipeline.estimation.replicates import build_replicates
-from naep_pipeline.estimation.rules import Flag, Rules
+from naep_pipeline.estimation.rules import Counts, Flag, Rules
 from naep_pipeline.estimation.variance import (
     Jackknives,
     Variance,
@@ -81,6 +81,39 @@ class Sampled:
             raise InputError(f"[report] {key} names {name!r}, which is not a scale.{suggest(name, self.values)}")
         return name or ("composite" if "composite" in self.values else next(iter(self.values)))
 
+    def lacks_responses(self, scale: str, rows: Integers, membership: Integers, size: int) -> Integers:
+        """The flag of each cell that has no responses on a scale, or on a part of the composite.
+
+        The model would give it the scale's average, or what the other scales predict. Arguments as for `Rules.count`.
+        """
+        lacking = np.zeros(size, bool)
+        for part in (part for part in self._parts(scale) if part in self._answered):
+            cells = membership[self._answered[part][rows]].ravel()
+            lacking |= np.bincount(cells + 1, minlength=size + 1)[1:] == 0
+        return lacking * int(Flag.NOT_ON_SCALE)
+
+    @cached_property
+    def _answered(self) -> dict[str, Booleans]:
+        """Who has a response on each scale, where there are several and some students lack one."""
+        responses, items = self.assessment.responses, self.assessment.items
+        if "scale" not in items or items["scale"].nunique() < 2:
+            return {}
+        given, scales = ~np.isnan(responses.to_numpy(np.float32)), items["scale"].to_numpy()
+        answered = {scale: np.asarray(given[:, scales == scale].any(axis=1)) for scale in dict.fromkeys(scales)}
+        return {scale: own for scale, own in answered.items() if (own != self.assessment.responded).any()}
+
+    def _parts(self, scale: str) -> list[str]:
+        """The scale itself or, for the composite, the scales that it is a weighted sum of."""
+        others = [name for name in self.values if name != scale]
+        if scale != "composite" or not others or not self._answered:
+            return [scale]
+        first = np.column_stack([self.values[name][:200, 0] for name in others])
+        return [
+            name
+            for name, w in zip(others, np.linalg.lstsq(first, self.values[scale][:200, 0])[0], strict=True)
+            if w > 1e-6
+        ]
+
 
 class Tables(Sampled):
     """The plan of the estimates table: which cells and statistics it has, and which may be published.
@@ -107,6 +140,14 @@ class Tables(Sampled):
             listed = np.ones((len(size), len(names)), bool)
             listed[self.groups.group == 0, SHARE] = False
             self.positions[scale] = np.flatnonzero(listed)
+
+    def counts_on(self, scale: str) -> Counts:
+        """`counts`, in which a cell that was not measured on this scale is suppressed."""
+        lacking = [
+            self.lacks_responses(scale, own.rows, own.membership, own.cells.stop - own.cells.start)
+            for own in self.groups.populations
+        ]
+        return replace(self.counts, flags=self.counts.flags | np.concatenate(lacking) * self.counts.published)
 
     def is_percent(self, statistic: Integers) -> np.ndarray:
         return (statistic == SHARE) | (statistic >= PERCENTILES + len(self.report.percentiles))

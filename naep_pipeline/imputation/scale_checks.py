@@ -48,4 +48,4 @@ def _misspells(name: str, other: str, sizes: pd.Series, listed: Collection[str])
         return other in listed or sizes[other] >= sizes[name]
     numbered_apart = re.sub("[0-9]", "", first) == re.sub("[0-9]", "", second)
     alike = SequenceMatcher(None, first, second).ratio() >= _ALIKE or sorted(first) == sorted(second)
-    return alike and not numbered_apart and sizes[other] >= (1 if other in listed else 3) * sizes[name] + 1
+    return alike and not numbered_apart and sizes[other] >= (1 if other in listed else 2) * sizes[name]

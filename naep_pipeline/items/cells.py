@@ -11,7 +11,7 @@ from naep_pipeline.compiled import Booleans, Floats
 from naep_pipeline.errors import InputError
 
 NAEP_D = 1.7
-_NOT_APPLICABLE = ["", "†", "NA"]  # NAEP's tables and R's
+_NOT_APPLICABLE = ["", "†", "—", "–", "NA"]  # NAEP's tables and R's
 
 
 def with_standard_headers(frame: pd.DataFrame, source: str, required: list[str]) -> pd.DataFrame:

@@ -15,13 +15,13 @@ ITEM_HEADERS = ("naep id", "naepid", "item id", "item name")  # stand for `item`
 LANDMARKS = ("item", "a", "b", "aj", "bj", "a1", "alpha", "beta", "xsi", "slope (aj)", *ITEM_HEADERS)  # of a header row
 
 _OURS = re.compile(r"(se_)?([abc]|d[0-9]*)(_se)?|D|item|form|scale|model|max_score|options|key|codes|recode|block")
-_ERROR = re.compile(r"(^|[^a-z])(s\.?e|sd|std|error)($|[^a-z])")
+_ERROR = re.compile(r"(^|[^a-z])(s\.?e|sd|std.?err.*|error)($|[^a-z])")
 _SUBSCRIPTED = re.compile(r"(?:.*\()?([abcd])_?j_?([0-9]*)\)?")  # aj, dj1, Slope (aj)
 _PARAMETER_LIKE = re.compile(
-    r"[gu]|[abcdg][._ ]?([0-9]+|par.*|value|irt)|(irt|par|param)[._ ]?[abcd][0-9]*|ak[0-9]+|b\.cat.*|a?xsi.*"
-    r"|.*(guess|asymptote|slope|discrimination|difficulty|location|threshold|intercept).*"
-    r"|(step|tau|delta|alpha|beta|gamma|lower|upper|ceiling|chance|scaling)([^a-z].*)?"
+    r"[gu]|[abcdg][._ ]?([0-9]+|par.*|value|irt|est.*)|(irt|par|param)[._ ]?[cd][0-9]*|ak[0-9]+|b\.cat.*|a?xsi.*"
+    r"|.*(guess|asym|threshold|const).*|(step|tau|delta|gamma|lower|upper|ceiling|chance|scaling|metric)([^a-z].*)?"
 )
+_SLOPE_LIKE = re.compile(r".*(slope|discrimination|alpha).*")
 
 
 def in_standard_columns(
@@ -63,8 +63,9 @@ def refuse_unknown_parameters(frame: pd.DataFrame, source: str) -> None:
         if _OURS.fullmatch(name) or _ERROR.search(name) or name.startswith("note"):
             continue
         numbers = pd.to_numeric(frame[name], errors="coerce").dropna().astype(float)
-        like_guessing = "c" not in frame and numbers.between(0, 0.4).all() and numbers.max() > 0.05
-        if len(numbers) and (_PARAMETER_LIKE.fullmatch(name) or like_guessing or numbers.between(1.7, 1.702).all()):
+        named = _PARAMETER_LIKE.fullmatch(name) or ("a" not in frame and _SLOPE_LIKE.fullmatch(name))
+        small = numbers.between(0, 0.6).all() and 0.05 < numbers.quantile(0.9) < 0.35
+        if len(numbers) and (named or ("c" not in frame and small) or numbers.between(1.7, 1.702).all()):
             raise InputError(
                 f"In {source}, the column {name} (first value {numbers.iloc[0]:g}) could be an item parameter, but is "
                 "none that this table's other headers allow. Rename it to a, b, c, d, d1… or D, and give a column D. "
@@ -151,7 +152,13 @@ def _from_mirt_intercepts(table: _Table) -> pd.DataFrame:
     nominal = (np.abs(scoring - np.arange(scoring.shape[1])) > 1e-9).any(axis=1)
     table.refuse(nominal, "has scoring coefficients ak other than 0, 1, 2, … Fit it as gpcm or graded.")
     table.refuse(~np.isnan(single) & ~np.isnan(intercepts[:, 0]), "has both d and d1. Keep one.")
-    summed = ~np.isnan(origin) | ~np.isnan(scoring[:, 0]) | np.isin(table.expected, ["GPCM", "PCM"])
+    marked, stepped = ~np.isnan(origin) | ~np.isnan(scoring[:, 0]), (~np.isnan(intercepts[:, 1:])).any(axis=1)
+    summed = marked | np.isin(table.expected, ["GPCM", "PCM"])
+    if not (np.diff(intercepts[~marked]) >= 0).any():  # falling throughout, as a graded model's must
+        conflict = (
+            "is partial credit in the item table, but has the intercepts of mirt's graded model. Give it a model here."
+        )
+        table.refuse(stepped & summed & ~marked & (table.stated == ""), conflict)
     intercepts[summed] = np.diff(intercepts, prepend=np.nan_to_num(origin)[:, None])[summed]
     intercepts[:, 0] = np.where(np.isnan(single), intercepts[:, 0], single)
     locations = _locations(table, -intercepts, slope)
@@ -160,6 +167,10 @@ def _from_mirt_intercepts(table: _Table) -> pd.DataFrame:
 
 def _from_mirt_locations(table: _Table) -> pd.DataFrame:
     """With IRTpars, `b1…` are the steps' places under either polytomous model, and nothing says under which."""
+    if "c" in table.frame and "D" not in table.frame:
+        raise InputError(
+            f"In {table.source}, b1 is mirt's header but c is not, so the metric is unknown. Add a column D."
+        )
     single, locations = table.take("b"), table.take_series("b{}")
     table.refuse(~np.isnan(single) & ~np.isnan(locations[:, 0]), "has both b and b1. Keep one.")
     locations[:, 0] = np.where(np.isnan(single), locations[:, 0], single)

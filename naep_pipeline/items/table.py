@@ -8,11 +8,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from naep_pipeline.compiled import Floats
+from naep_pipeline.errors import InputError
 from naep_pipeline.items.cells import NAEP_D, item_names, number_column, refuse_item, with_standard_headers
 from naep_pipeline.items.conventions import in_standard_columns
 from naep_pipeline.items.models import Model, model_named
 
 ONLY_SCALE = "theta"
+_MANY_TAKERS = 100
 _MOST_FLAT = 0.2  # of the polytomous items: published steps now and then round to 0, but more are filler
 _STEP_SUM_TOLERANCE = 0.03  # published steps have two decimals
 
@@ -73,6 +75,16 @@ def parse_parameter_table(frame: pd.DataFrame, D: float | None, source: str) -> 
     }
 
 
+def refuse_filler_step(name: str, steps: Floats, scores: Floats) -> None:
+    """Refuse an item's last step if it is exactly 0 and, of many students, nobody reached it."""
+    top, highest = np.count_nonzero(~np.isnan(steps)), np.fmax.reduce(scores, initial=0)
+    if top > 1 and steps[top - 1] == 0 and 0 < highest < top and np.count_nonzero(scores >= 0) > _MANY_TAKERS:
+        raise InputError(
+            f"Item {name} has d{top} = 0 among its parameters, but nobody scored {top}, so the 0 may stand for a step "
+            "that the item lacks. Clear it or, if it is meant, write it as 1e-9."
+        )
+
+
 def _refuse_ambiguous(
     frame: pd.DataFrame, names: NDArray[Any], source: str, models: list[Model], steps: Floats, D_given: bool
 ) -> None:
@@ -99,6 +111,10 @@ def _refuse_ambiguous(
         lambda j: f"has d = {d[j]:g} but is not stated to be 4PL, and {not_ceiling}, {intercepts}",
     )
     refuse(guessing & np.isnan(c), lambda j: f"is {models[j].name} but has no c. Fill it in, or make the item 2PL.")
+    if guessing.sum() >= 3 and not c[guessing].any() and "fixed" not in frame:
+        refuse(guessing, lambda j: f"is {models[j].name}, but every c is 0. Fill them in, or make the items 2PL.")
+    if not D_given and (np.abs(scaling[~unit] - NAEP_D) > 0.01).any():
+        refuse(~unit & np.isnan(scaling), lambda _: "has no D, though others have one that is not 1.7. Fill it in.")
     refuse(ceiling & np.isnan(d), lambda _: "is 4PL but has no d. Fill it in, or make the item 3PL.")
     count = np.count_nonzero(~np.isnan(steps), axis=1)
     flat = polytomous & (count > 1) & ~np.nan_to_num(steps).any(axis=1)

@@ -6,6 +6,7 @@ import pandas as pd
 
 from naep_pipeline.data import Columns, DataOptions, DesignOptions, ItemOptions, read_assessment
 from naep_pipeline.items import ItemParameters
+from naep_pipeline.items.table import refuse_filler_step
 
 
 def read_responses(
@@ -17,4 +18,6 @@ def read_responses(
     """
     known = None if parameters is None else lambda _: parameters
     assessment = read_assessment(DataOptions(students=path, id=id), DesignOptions(), items, Columns(), known)
+    for name, steps in zip(parameters.names, parameters.steps, strict=True) if parameters else ():
+        refuse_filler_step(name, steps, assessment.responses[name].to_numpy())
     return assessment.responses.set_axis(assessment.students.index)

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.linalg import hadamard
 
 from naep_pipeline.data import (
     Columns,
@@ -27,6 +28,12 @@ SHAPES = {
     "attendance": lambda rng: rng.integers(88, 100, N),
     "age": lambda rng: rng.integers(16, 66, N),
     "grade": lambda rng: rng.integers(7, 10, N),
+    "likert": lambda rng: rng.integers(1, 6, N),
+    "status": lambda rng: rng.integers(16, 91, N),
+    "change": lambda rng: rng.normal(0, 0.9, N).round(),
+    "grades": lambda rng: rng.choice([3, 4, 5, 8], N),
+    "schooling": lambda rng: rng.choice([9, 12, 13, 14], N),
+    "clipped": lambda rng: rng.normal(750, 130, N).clip(200, 999).round(2),
     "income": lambda rng: rng.lognormal(10, 1, N).round(),
 }
 
@@ -46,6 +53,7 @@ def test_sound_variables_pass(shape, seed):
     [
         *[("index", 99, 85), ("index", 9, 20), ("index", -99, 1), ("index", 9999.99, 3), ("score", 999, 20)],
         *[("count", 98, 1), ("count", -9, 5), ("percent", 999, 2), ("age", 99, 4), ("income", 99999, 40)],
+        *[("status", 99, 80), ("likert", -1, 50), ("likert", 9, 3), ("index", 66, 30), ("index", 99.9999, 2)],
     ],
 )
 def test_an_undeclared_code_is_refused_until_it_is_declared_or_meant(shape, code, count):
@@ -63,6 +71,33 @@ def test_a_code_among_plausible_values_is_refused(code):
     frame.loc[:9, "pv2"] = code
     with pytest.raises(InputError, match=f"pv2 is '{code}'.*without plausible values"):
         build_assessment(frame, columns=Columns(plausible_values={"math": "pv*"}))
+
+
+def test_a_plausible_value_on_another_metric_is_refused():
+    frame = pd.DataFrame(np.random.default_rng(0).normal([500, 0], [80, 1], (N, 2)), columns=["pv1", "pv2"])
+    with pytest.raises(InputError, match="pv1 and pv2 have the SDs"):
+        build_assessment(frame, columns=Columns(plausible_values={"math": "pv*"}))
+
+
+@pytest.mark.parametrize("large", [[7999, 999], [99999] * 40, [9999] * 5])
+def test_large_weights_do_not_hide_one_another(large):
+    weight = np.r_[large, np.random.default_rng(0).uniform(40, 120, N)]
+    with pytest.raises(InputError, match="of the weight, where the median is"):
+        build_assessment(pd.DataFrame({"w": weight}), design=DesignOptions(weight="w"))
+
+
+def test_half_samples_that_are_cut_short_are_refused():
+    signs = hadamard(32)[1 + ROW // 60] * np.where(ROW // 30 % 2, 1, -1)[:, None]
+    frame = pd.DataFrame(1 + signs / 2, columns=[f"rw{r + 1}" for r in range(32)])
+    build_assessment(frame, design=DesignOptions(preset="pisa", replicate_weights="rw*"))
+    for kept, design in ((24, {"preset": "pisa"}), (12, {"method": "fay"})):
+        with pytest.raises(InputError, match=f"rw1 to rw{kept}, are not a whole, balanced set"):
+            build_assessment(frame.iloc[:, :kept], design=DesignOptions(replicate_weights="rw*", **design))
+    with pytest.raises(InputError, match="W_FSTRW1 to W_FSTRW32, are not a whole"):
+        build_assessment(
+            frame.rename(columns=str.upper).add_prefix("W_FST"),
+            design=DesignOptions(method="fay", replicate_weights="W_*"),
+        )
 
 
 def test_a_weight_that_swamps_the_sample_is_refused_but_oversampling_is_not():
@@ -192,9 +227,9 @@ def test_ids_that_rounding_has_merged_are_refused(joined):
     assert joined(students | {"school": ["12E3", "12000", "12E3"]}).sample.school.tolist() == [1, 0, 1]
 
 
-@pytest.mark.parametrize(("kind", "first"), [(np.float32, 36_000_001), (np.float64, 10**17 + 1)])
+@pytest.mark.parametrize(("kind", "first"), [(np.float32, 36_000_001), (np.float64, 10**17 + 1), (str, 10**15)])
 def test_ids_past_a_floating_point_types_digits_are_refused(kind, first):
-    frame = pd.DataFrame({"school": np.arange(first, first + 8).astype(kind)})
+    frame = pd.DataFrame({"school": np.arange(first, first + 80, 10).astype(kind)})
     with pytest.raises(InputError, match="rounded away"):
         build_assessment(frame, design=DesignOptions(school="school"))
 

@@ -95,6 +95,37 @@ def test_a_group_of_under_five_is_not_published_whatever_the_reporting_rules_all
     assert not published["comparisons"][["group", "versus"]].map(lambda name: "other" in name).any(axis=None)
 
 
+@pytest.mark.parametrize(
+    ("name", "model"),
+    [
+        ("correlations", {"scales": ["composite"], "continuous": ["EXPOSED"]}),
+        ("regressions", {"outcome": "EXPOSED", "event": 1, "predictor_scales": ["composite"]}),
+    ],
+)
+def test_a_model_of_a_rare_mark_is_withheld(tmp_path, name, model):
+    frame, spec = design(0, "rare group", 2)
+    frame.astype({"EXPOSED": int}).to_parquet(tmp_path / "students.parquet")
+    spec = merged(spec, {"data": {"students": tmp_path / "students.parquet"}}) | {"report": {name: [model]}}
+    run = naep_pipeline.run(spec)
+    exact, published = run.tables[name].dropna(subset="estimate"), run.published()[name]
+    assert set(exact["jurisdiction"]) >= {"All", "A"}
+    if name == "correlations":  # r is the marked students' z, each times its share of the weight, over √(their share)
+        step = published["flag"][exact.index].str.extract(r"nearest (\S+)")[0].astype(float).fillna(np.inf)
+        marked, totals = (
+            frame["W"][frame["EXPOSED"]],
+            np.array([frame["W"].sum(), frame.query("STATE == 'A'")["W"].sum()]),
+        )
+        assert (step / np.sqrt(12) > 2 * np.linalg.norm(marked) / np.sqrt(marked.sum() * totals)).all()
+    else:
+        assert published["estimate"].isna().all()
+
+
+def test_a_percentile_that_is_the_highest_score_is_withheld(spec_for):
+    table = naep_pipeline.run(spec_for("rare group", 20, report={"percentiles": [50, 99.99]})).published()["estimates"]
+    assert table.query("statistic == 'p99.99'")["estimate"].isna().all()
+    assert table.query("statistic == 'p50' and n > 100")["estimate"].notna().all()
+
+
 def test_where_the_search_gives_up_every_group_is_rounded(spec_for, monkeypatch):
     monkeypatch.setattr(exposure, "MOST_EXPOSED", 0)
     table = naep_pipeline.run(spec_for("regression", 1)).published()["estimates"]

@@ -66,6 +66,11 @@ def test_the_pirls_workbook_is_read_as_it_is(shared):
         ("item,a,b,z;x,1,0,0.2", "the column z .* rename it to note_z"),
         ("item,a,b,c,constant;x,1,0,0.2,1.702", "the column constant"),
         ("item,a,b,c,step1,step2;x,1,0,0,0.3,-0.3", "the column step1"),
+        ("item,a,b,c_est;x,1,0,0.45", "the column c_est"),
+        ("item,a,b,metric;x,1,0,1", "the column metric"),
+        ("item,model,a,b,c;x,3PL,1,0,0;y,3PL,1,0,0;z,3PL,1,0,0", "every c is 0"),
+        ("item,a,b,D;x,1,0,1;y,1,0,", "item y has no D"),
+        ("item,a,b,c,b1,b2;x,1,,,0.4,-0.3", "the metric is unknown"),
         ("item,model,a,b;x,3PL,1,0", "is 3PL but has no c"),
         ("item,model,a,b,c;x,4PL,1,0,0.2", "is 4PL but has no d"),
         ("item,a,b,d;x,1,0,1", "has d = 1 but is not stated to be 4PL"),
@@ -92,6 +97,7 @@ def test_what_is_ambiguous_is_refused(table, message):
     [
         "item,a,b,g,u,D;x,1.7,0.5,0.25,1,1",
         "item,a,b,c,year,p_value,n,se_a,note_guess;x,1,0.5,0.25,2019,0.31,900,0.1,0.2",
+        "item,a,b,c,booklet_location,alpha_if_deleted,d1;x,1,0.5,0.25,12,0.8,—",
         "item,xsi,B,guess;x,0.85,1.7,0.25",
     ],
 )

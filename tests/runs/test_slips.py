@@ -66,6 +66,19 @@ def filler_step(project):
     return project.saved(**FIXED)
 
 
+def options_without_guessing(project):
+    project.frames |= {
+        "fixed": project.fixed.drop(columns=["model", "c"]),
+        "items": project.items.drop(columns="model"),
+    }
+    return project.saved(**FIXED)
+
+
+def metric_in_doubt(project):
+    project.frames["fixed"] = project.fixed.drop(columns="D")
+    return project.saved(calibration={"fixed": "fixed.csv", "D": 1})
+
+
 def untied_jurisdiction(project):
     first, names = project.students["STATE"] == "State 01", project.items["item"]
     project.students.loc[first, names[:12]] = project.students.loc[~first, names[12:]] = np.nan
@@ -90,6 +103,8 @@ def bad_ratings(project):
         (unanchored_scale, r'fixed holds none of its items.*unanchored = \["geometry"\]'),
         (other_model, "is 3PL in the item table but 2PL among the fixed"),
         (filler_step, "may stand for a step that the item lacks"),
+        (options_without_guessing, "has no c, but the item table makes it 3PL"),
+        (metric_in_doubt, "has no column D"),
         (untied_jurisdiction, "nothing ties population"),
         (too_many_groups, "direct contrasts need"),
         (bad_ratings, "the page 500"),
@@ -147,6 +162,19 @@ def test_a_group_without_responses_is_suppressed_and_leaves_the_others_gap_alone
     found = means(naep_pipeline.run(edited.saved()))
     assert found["flag"]["C"] == "suppressed: fewer than 62 students have responses"
     assert found["estimate"]["A"] - found["estimate"]["B"] == pytest.approx(clean["A"] - clean["B"], abs=4)
+
+
+def test_a_group_without_responses_on_one_scale_is_suppressed_there_and_in_the_composite(edited):
+    edited.students.loc[edited.students["GROUP"] == "B", edited.items.query("scale == 'geometry'")["item"]] = np.nan
+    run = naep_pipeline.run(edited.saved(report={"regressions": [{"predictors": ["GROUP"]}]}))
+    rows = run.estimates.query("jurisdiction == 'All' and group == 'B' and statistic == 'mean'").set_index("scale")
+    assert rows["flag"].str.contains("nobody in the group").to_dict() == {
+        "composite": True,
+        "number": False,
+        "geometry": True,
+    }
+    assert set(run.comparisons.query("group == 'B' or versus == 'B'")["scale"]) == {"number"}
+    assert run.tables["regressions"].query("term == 'GROUP = B'")["suppressed"].all()
 
 
 @pytest.mark.parametrize("rule", ["sum", "min", "max"])
