@@ -3,7 +3,6 @@
 import numpy as np
 
 from naep_pipeline.compiled import Booleans, Floats, Integers
-from naep_pipeline.data.column import as_number
 from naep_pipeline.data.table import Table
 from naep_pipeline.errors import InputError
 
@@ -21,19 +20,17 @@ _MANY_VALUES = 100  # from here on, a variable is too fine for one value to be m
 
 
 def refuse_codes(table: Table, name: str, numbers: Floats, plausible_values: bool = False) -> None:
-    """Refuse values that stand apart from a column's other numbers as codes do. A value with a label is declared."""
+    """Refuse values that stand apart from a column's other numbers as codes do, whatever their labels say."""
     values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
     usual = np.abs(values - np.rint(values)) < 0.11  # a quick first cut
     usual[usual] = np.isin(values[usual].astype(np.float32), _USUAL) | ((values[usual] == 0) & plausible_values)
     if 9 not in values:  # 7 and 8 are codes only beside it
         usual &= (values != 7) & (values != 8)
-    labelled = np.isin(values, [as_number(code) for code in table[name].labels])
-    usual &= ~labelled
     if np.count_nonzero(~usual) == 0:
         return
     high = _set_apart(values, counts, usual & (values > 0))
     low = _set_apart(-values[::-1], counts[::-1], (usual & (values <= 0))[::-1])[::-1]
-    if not len(codes := values[(high | low | _heaped(values, counts, usual)) & ~labelled]):
+    if not len(codes := values[high | low | _heaped(values, counts, usual)]):
         return
     coded = np.isin(numbers, codes)
     remedy = f"If it marks missing data, list it under [data] missing, as in missing = {{ {name} = [CODE] }}."

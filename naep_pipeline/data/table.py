@@ -17,7 +17,10 @@ from naep_pipeline.data.problems import counted
 from naep_pipeline.errors import InputError
 
 Batch = dict[str, Column]
-_NO_ANSWER = re.compile(r"omit|multiple$|not (reached|admin|applicable)|no response|invalid|missing|.*don.?t know")
+_NO_ANSWER = re.compile(
+    r"omit|multiple$|not (reached|admin|applicable|stated)|no (response|answer)|invalid|missing|refus|valid skip"
+    r"|.*don.?t know"
+)
 
 
 @dataclass(frozen=True, eq=False)

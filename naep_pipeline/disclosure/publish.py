@@ -87,11 +87,9 @@ def _comparisons(table: pd.DataFrame, estimates: pd.DataFrame, report: ReportOpt
 
     value, error, se, size = column("estimate", 0), column("error", np.inf), column("se", 0), column("n", 0)
     terms, spreads = sides_of(table, estimates)
-    difference, most, fine = (
-        value[terms] @ [1, -1, -1, 1],
-        error[terms].sum(axis=1),
-        column("se_step", 0)[terms].max(axis=1),
-    )
+    difference = value[terms] @ [1, -1, -1, 1]
+    most = error[terms].sum(axis=1)  # how far that difference may be from the exact one
+    fine = column("se_step", 0)[terms].max(axis=1)
 
     effect = (table["statistic"] == "effect_size").to_numpy()
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -117,9 +115,8 @@ def _changes(table: pd.DataFrame, published: pd.DataFrame, keys: list[str], repo
         most, fine = most + error, np.maximum(fine, se_step)
     result = _tests(table, (table["estimate"] - table["earlier_estimate"]).to_numpy(), most, fine, report)
     withheld = np.isinf(most)
-    result.loc[withheld, result.select_dtypes(float).columns.drop(["estimate", "earlier_estimate", *_ALLOWANCES])] = (
-        np.nan
-    )
+    of_the_test = result.select_dtypes(float).columns.drop(["estimate", "earlier_estimate", *_ALLOWANCES])
+    result.loc[withheld, of_the_test] = np.nan
     result.loc[withheld, ["flag", "significant"]] = REVEALING, False
     return result
 
@@ -142,9 +139,8 @@ def _tests(table: pd.DataFrame, difference: Floats, error: Floats, fine: Floats,
 
     # An adjusted p-value may be a multiple of another test's p, so it is bounded afresh throughout the family.
     bounds = result["p"].mask(np.isinf(error) & result["p"].notna(), 1.0)
-    adjusted = adjust_within_families(result[["family"]].assign(p=bounds), report.adjustment, report.alpha)[
-        "p_adjusted"
-    ]
+    families = result[["family"]].assign(p=bounds)
+    adjusted = adjust_within_families(families, report.adjustment, report.alpha)["p_adjusted"]
     adjusted = adjusted.mask(result["significant"], adjusted.clip(upper=report.alpha))
     affected = result["family"].isin(result["family"][error > 0].unique())
     bounded = affected & (touched | (adjusted != result["p_adjusted"])) & bounds.notna()

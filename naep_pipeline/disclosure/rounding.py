@@ -98,17 +98,17 @@ def plan_rounding(
 def blanket_rounding(
     tables: Tables, protect_below: int, decimals: Decimals, heaviest: Mapping[str, float] | None = None
 ) -> Rounding:
-    """Round each figure so that it alone hides a few of its students. This needs no more than the tables.
+    """Round each group so that it alone hides a few of its students. This needs no more than the tables.
 
+    They do not say on how few students a coefficient or a correlation rests, so those are withheld.
     heaviest: each jurisdiction's largest weight over its mean weight.
     """
 
     def figures_of(_: str, rows: pd.DataFrame) -> pd.DataFrame:
         unequal = rows["jurisdiction"].map(heaviest or {}).astype(float).fillna(_UNEQUAL_WEIGHTS)
         coarseness = _NEEDED_ERROR * unequal * np.sqrt(12 * (protect_below - 1)) / rows["n"]
-        if "statistic" in rows:
-            coarseness *= (rows[CELL] != ALL).any(axis=1)
-        return pd.DataFrame({"coarseness": coarseness, "spread": rows["se"] * np.sqrt(rows["n"]), "nested": True})
+        coarseness *= (rows[CELL] != ALL).any(axis=1) if "statistic" in rows else np.inf
+        return pd.DataFrame({"coarseness": coarseness, "spread": 1.0, "nested": True})
 
     return _Page(tables, decimals).rounding(protect_below, figures_of)
 

@@ -65,6 +65,14 @@ def test_an_undeclared_code_is_refused_until_it_is_declared_or_meant(shape, code
     assert with_variable(numbers, as_given=["x"]).students["x"].iloc[5] == code
 
 
+def test_a_label_makes_a_code_missing_or_leaves_it_refused():
+    numbers = SHAPES["count"](np.random.default_rng(0))
+    numbers[:30] = 99
+    assert with_variable(numbers, labels={"x": {"99": "Refused"}}).students["x"].isna().sum() == 30
+    with pytest.raises(InputError, match="looks like a code"):
+        with_variable(numbers, labels={"x": {"99": "Nicht beantwortet"}})
+
+
 @pytest.mark.parametrize("code", [999, 9999, -9])
 def test_a_code_among_plausible_values_is_refused(code):
     frame = pd.DataFrame(np.random.default_rng(0).normal(500, 80, (N, 2)), columns=["pv1", "pv2"])

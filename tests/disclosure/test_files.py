@@ -120,6 +120,15 @@ def test_a_model_of_a_rare_mark_is_withheld(tmp_path, name, model):
         assert published["estimate"].isna().all()
 
 
+def test_models_are_withheld_where_the_search_gives_up(spec_for, monkeypatch):
+    monkeypatch.setattr(exposure, "MOST_EXPOSED", 0)
+    run = naep_pipeline.run(spec_for("rare group", 2, report={"regressions": [{"predictors": ["SEX"]}]}))
+    assert run.tables["regressions"]["estimate"].notna().any()
+    published = run.published()["regressions"]
+    assert published["estimate"].isna().all()
+    assert published["flag"].str.startswith("suppressed").all()
+
+
 def test_a_percentile_that_is_the_highest_score_is_withheld(spec_for):
     table = naep_pipeline.run(spec_for("rare group", 20, report={"percentiles": [50, 99.99]})).published()["estimates"]
     assert table.query("statistic == 'p99.99'")["estimate"].isna().all()
