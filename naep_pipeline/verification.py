@@ -1,7 +1,8 @@
 """Rerunning a saved run from its manifest, and naming what differs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +10,23 @@ import numpy as np
 import pandas as pd
 
 from naep_pipeline.data import expand
-from naep_pipeline.errors import InputError
+from naep_pipeline.data.problems import listing
+from naep_pipeline.errors import ConvergenceError, InputError
 from naep_pipeline.pipeline import run
 from naep_pipeline.runs.folder import reading
 from naep_pipeline.runs.provenance import file_hash, versions
 from naep_pipeline.runs.run import Run, read_run
 from naep_pipeline.runs.stages import Progress
 
+OTHER_RELEASE = "This run was made by another release"
+
 
 def verify(
     folder: str | Path, *, inputs: str | Path | None = None, jobs: int | None = None, progress: Progress | None = None
 ) -> list[str]:
     """Return a line for each difference; none means that the run reproduces exactly.
+
+    Another release may rightly give other numbers. If one made the run, a single last line says what a rerun changes.
 
     inputs: a folder to search, by name and contents, for data files that have moved.
     """
@@ -31,7 +37,12 @@ def verify(
             for name, digest in published["outputs"].items()
             if not (folder / name).is_file() or file_hash(folder / name) != digest
         ]
-        saved = read_run(folder)
+        try:
+            saved = read_run(folder)
+        except InputError as error:
+            if not differences:
+                raise
+            return [*differences, str(error)]
     manifest = saved.manifest
     moved = {name: _locate(Path(name), digest, inputs) for name, digest in manifest["inputs"].items()}
     differences += [
@@ -39,7 +50,10 @@ def verify(
         for name, path in moved.items()
         if file_hash(path) != manifest["inputs"][name]
     ]
-    differences += compare_runs(saved, run(_repointed(manifest["spec"], moved), jobs=jobs, progress=progress))
+    rerun = partial(run, _repointed(manifest["spec"], moved), jobs=jobs, progress=progress)
+    if _release(manifest["versions"]) != _release(versions()):
+        return differences + _across_releases(saved, rerun)
+    differences += [line for _, line in compare_runs(saved, rerun())]
     if differences:
         differences += [
             f"Note: {name} was {then} and is now {versions().get(name)}."
@@ -49,11 +63,35 @@ def verify(
     return differences
 
 
-def compare_runs(saved: Run, again: Run) -> Iterator[str]:
-    for name in dict.fromkeys([*saved.tables, *again.tables]):
-        yield from _compare(f"tables/{name}.csv", saved.tables.get(name), again.tables.get(name))
-    frames = (each.plausible_values.to_frame(each.assessment.students.index) for each in (saved, again))
-    yield from _compare("students/plausible_values.parquet", *frames)
+def _release(software: dict[str, str]) -> str:
+    return f"{software['naep-pipeline']}, source {software['source_sha256'][:12]}"
+
+
+def _across_releases(saved: Run, rerun: Callable[[], Run]) -> list[str]:
+    """A line on what this release makes of another's run, unless it gives the same results."""
+    try:
+        changed = [name for name, _ in compare_runs(saved, rerun())]
+    except (InputError, ConvergenceError) as error:
+        outcome = f"This release does not run its spec: {error}"
+    else:
+        if not changed:
+            return []
+        outcome = f"This release gives other results in {listing(changed)}."
+    return [
+        f"{OTHER_RELEASE} ({_release(saved.manifest['versions'])}; this is {_release(versions())}), so a difference "
+        f"on rerun is no sign of a fault. To reproduce it, verify it with that release. {outcome}"
+    ]
+
+
+def compare_runs(saved: Run, again: Run) -> Iterator[tuple[str, str]]:
+    """Each file whose contents differ between two runs, and how."""
+    pairs = {
+        f"tables/{name}.csv": [each.tables.get(name) for each in (saved, again)] for name in saved.tables | again.tables
+    }
+    pairs["students/plausible_values.parquet"] = [
+        each.plausible_values.to_frame(each.assessment.students.index) for each in (saved, again)
+    ]
+    return ((name, line) for name, pair in pairs.items() for line in _compare(name, *pair))
 
 
 def _compare(name: str, saved: pd.DataFrame | None, again: pd.DataFrame | None) -> Iterator[str]:

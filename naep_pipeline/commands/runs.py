@@ -91,13 +91,15 @@ def verify(
     inputs: Annotated[Path | None, typer.Option(metavar="DIR", help="Where the data files are, if they moved.")] = None,
     jobs: Jobs = None,
 ) -> None:
-    """Rerun a saved run and report what differs (exit status 1)."""
+    """Rerun a saved run and report what differs (exit status 1, or 3 if another release made it)."""
     from naep_pipeline.commands.terminal import progress_bars
+    from naep_pipeline.verification import OTHER_RELEASE
 
     with progress_bars() as progress:
         differences = naep_pipeline.verify(folder, inputs=inputs, jobs=jobs, progress=progress)
     typer.echo("\n".join(differences) or "Reproduced: the inputs, every table and every plausible value are identical.")
-    raise typer.Exit(1 if differences else 0)
+    if differences:
+        raise typer.Exit(3 if differences[0].startswith(OTHER_RELEASE) else 1)
 
 
 @app.command()

@@ -33,3 +33,7 @@ class ScaleOptions(Options):
         if self.limits and self.limits[0] >= self.limits[1]:
             raise ValueError("limits are the lowest score and then the highest")
         return self
+
+    def with_constants(self, slope: float, intercept: float) -> Self:
+        """The same weight and limits, for the scale `slope * θ + intercept`."""
+        return self.model_copy(update={"mean": None, "sd": None, "slope": slope, "intercept": intercept})

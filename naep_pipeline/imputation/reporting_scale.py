@@ -23,9 +23,7 @@ class PlausibleValues:
     def pinned(self, scales: Mapping[str, ScaleOptions]) -> dict[str, ScaleOptions]:
         """`scales` with the constants found here, which put any other θ on the same reporting scale."""
         return {
-            name: scales.get(name, ScaleOptions()).model_copy(
-                update={"mean": None, "sd": None, "slope": slope, "intercept": intercept}
-            )
+            name: scales.get(name, ScaleOptions()).with_constants(slope, intercept)
             for name, (slope, intercept) in self.constants.items()
         }
 

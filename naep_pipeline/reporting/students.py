@@ -15,7 +15,18 @@ from naep_pipeline.parallel import chunks
 from naep_pipeline.reporting.results import Results
 from naep_pipeline.writing.delimited import write_csv
 
+STUDENT_FILE = "plausible_values.parquet"
 _CELLS_A_PIECE = 8_000_000
+
+
+def value_columns(scale: str, count: int) -> list[str]:
+    """The names of a scale's plausible values in the students' file."""
+    return [f"{scale}_pv{m}" for m in range(1, count + 1)]
+
+
+def replicate_columns(count: int) -> list[str]:
+    """The names of the replicate weights there."""
+    return [f"replicate{r}" for r in range(1, count + 1)]
 
 
 class StudentFile:
@@ -27,13 +38,13 @@ class StudentFile:
         self.descriptions = {"id": "Student"}
         self._columns: list[np.ndarray | pd.api.extensions.ExtensionArray] = [assessment.students.index.array]
         for scale, values in results.plausible_values.values.items():
-            numbers = range(1, values.shape[1] + 1)
-            self._add({f"{scale}_pv{m}": f"{results.label(scale)}: plausible value {m}" for m in numbers}, values)
+            numbered = enumerate(value_columns(scale, values.shape[1]), 1)
+            self._add({name: f"{results.label(scale)}: plausible value {m}" for m, name in numbered}, values)
         self._add({"jurisdiction": "Jurisdiction"}, assessment.jurisdiction)
         self._add({"weight": "Full-sample weight"}, replicates.weight)
         method, multipliers = replicates.design.method, enumerate(replicates.multiplier.tolist(), 1)
-        names = {f"replicate{r}": f"Replicate weight {r} ({method}), variance multiplier {f!r}" for r, f in multipliers}
-        self._add(names, replicates.weights)
+        notes = [f"Replicate weight {r} ({method}), variance multiplier {f!r}" for r, f in multipliers]
+        self._add(dict(zip(replicate_columns(len(notes)), notes, strict=True)), replicates.weights)
         for role in ("stratum", "unit", "school"):
             if (codes := getattr(assessment.sample, role)) is not None:
                 self._add({role: f"{role.capitalize()}, numbered in the order of the data's codes"}, codes + 1)
@@ -65,7 +76,7 @@ def write_students(results: Results, folder: Path, formats: Sequence[str]) -> No
     described = pd.DataFrame({"column": list(file.descriptions), "description": list(file.descriptions.values())})
     write_csv([described], folder / "columns.csv")
     if "parquet" in formats:
-        _write_parquet(file, folder / "plausible_values.parquet")
+        _write_parquet(file, folder / STUDENT_FILE)
     if "csv" in formats:
         write_csv((piece.to_pandas() for piece in file.pieces()), folder / "plausible_values.csv")
     if {"spss", "stata"} & set(formats):

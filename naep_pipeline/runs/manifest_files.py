@@ -6,6 +6,7 @@ from typing import Any
 
 from naep_pipeline.errors import InputError
 from naep_pipeline.reporting.provenance import publishable_manifest
+from naep_pipeline.runs.format_1 import migrate_manifest
 
 MANIFEST = "manifest.json"
 SAVED = "students/saved"
@@ -51,7 +52,7 @@ def whole_manifest(folder: Path) -> dict[str, Any]:
     """The manifest as the run had it, in today's format."""
     manifest = read_manifest(folder)
     if manifest["format_version"] == 1:
-        return _from_format_1(manifest)
+        return migrate_manifest(manifest)
     try:
         for (*parents, key), value in json.loads((folder / PRIVATE).read_text(encoding="utf-8")):
             table = manifest
@@ -63,17 +64,6 @@ def whole_manifest(folder: Path) -> dict[str, Any]:
             f"{folder / PRIVATE} is missing or damaged. Restore the run's folder students, or run the spec again."
         ) from None
     return manifest
-
-
-def _from_format_1(manifest: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 had no private part. Its jurisdictions shared the replicates of strata that have the same code."""
-    manifest["design"]["shared_strata"] = True
-    spec = manifest["spec"]
-    while isinstance(spec, dict):
-        spec["design"]["shared_strata"] = True
-        spec["report"]["protect_below"] = 5
-        spec = spec["earlier"]
-    return manifest | {"format_version": FORMAT_VERSION, "encodings": {}, "unused_fixed_items": []}
 
 
 def _differences(whole: Any, public: Any, keys: list[str]) -> _Changes:

@@ -15,19 +15,17 @@ from naep_pipeline.disclosure import Rounding, blanket_rounding, plan_rounding, 
 from naep_pipeline.disclosure.rounding import ROW_KEYS
 from naep_pipeline.errors import InputError
 from naep_pipeline.estimation import ReportOptions
-from naep_pipeline.imputation import Imputation
+from naep_pipeline.imputation import Imputation, ScaleOptions, to_reporting_scale
 from naep_pipeline.parallel import map_threads, threads
 from naep_pipeline.reporting import Results, write_outputs
-from naep_pipeline.runs import store
 from naep_pipeline.runs.folder import claimed, files_in, reading, replacing
-from naep_pipeline.runs.manifest_files import MANIFEST, SAVED, whole_manifest, write_private_part, write_public_part
+from naep_pipeline.runs.manifest_files import MANIFEST, whole_manifest, write_private_part, write_public_part
 from naep_pipeline.runs.provenance import file_hash
 from naep_pipeline.runs.stages import YEARS
+from naep_pipeline.runs.store import load_stage, save_stages
 from naep_pipeline.spec import Spec
 from naep_pipeline.toml_options import validate_options
 from naep_pipeline.trend import YearLink
-
-_STORED = ("assessment", "tables", "calibration", "imputation", "plausible_values", "link", "rounding")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -105,14 +103,21 @@ class Run(Results):
 def write_run(run: Run, folder: Path) -> None:
     """Write a run's files into an empty folder, the manifest last."""
 
-    def save_stages() -> None:
-        for name in _STORED:
-            store.save(getattr(run, name), folder / SAVED / f"{name}.zip")
+    def save_for_loading() -> None:
+        stages = {
+            "assessment": run.assessment,
+            "calibration": None if run.link and run.link.calibration else run.calibration,
+            "link": run.link,
+            "imputation": run.imputation,
+            "tables": run.tables,
+            "rounding": run.rounding,
+        }
+        save_stages(stages, folder, run if "parquet" in run.spec.output.plausible_values else None)
         write_private_part(run.manifest, folder)
 
     start = perf_counter()
     run = replace(run, rounding=rounding_of(run, run.spec.report.protected))
-    write_outputs(run, run.published(), folder, run.spec.output, alongside=save_stages)
+    write_outputs(run, run.published(), folder, run.spec.output, alongside=save_for_loading)
     for earlier in run.earlier_runs:
         write_run(earlier, folder / YEARS / str(earlier.spec.year))
     names = files_in(folder)
@@ -131,14 +136,26 @@ def read_run(folder: Path) -> Run:
     """`load_run`, for a caller that is already `reading` the folder."""
     manifest = whole_manifest(folder)
     spec = validate_options(Spec, manifest["spec"], str(folder / MANIFEST))
-    names = [name for name in _STORED if name != "rounding" or f"{SAVED}/rounding.zip" in manifest["outputs"]]
-    stored = {name: store.load(folder / SAVED / f"{name}.zip") for name in names}
+    assessment, link, imputation = (load_stage(name, folder) for name in ("assessment", "link", "imputation"))
+    theta = imputation.theta if imputation else assessment.supplied_values
+    defined = link.scales if link else spec.scales
+    scales = {
+        name: defined.get(name, ScaleOptions()).with_constants(found["slope"], found["intercept"])
+        for name, found in manifest["scales"].items()
+    }
     years = [year for year in manifest["years"] if f"{YEARS}/{year}/{MANIFEST}" in manifest["outputs"]]
-    earlier = tuple(read_run(folder / YEARS / str(year)) for year in years)
-    for name in {"comparisons", "error_components", "sensitivity_estimates"} & stored["tables"].keys():
-        if "flag" not in stored["tables"][name]:  # format 1
-            stored["tables"][name]["flag"] = ""
-    return Run(manifest=manifest, spec=spec, earlier_runs=earlier, **stored)
+    return Run(
+        tables=load_stage("tables", folder),
+        manifest=manifest,
+        assessment=assessment,
+        plausible_values=to_reporting_scale(theta, scales),
+        calibration=(link and link.calibration) or load_stage("calibration", folder),
+        spec=spec,
+        imputation=imputation,
+        link=link,
+        earlier_runs=tuple(read_run(folder / YEARS / str(year)) for year in years),
+        rounding=load_stage("rounding", folder),
+    )
 
 
 def rounding_of(run: Run, protect_below: int) -> Rounding:

@@ -7,9 +7,9 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any, TypeVar
 
-from naep_pipeline.runs import store
-from naep_pipeline.runs.manifest_files import MANIFEST, SAVED, read_manifest
+from naep_pipeline.runs.manifest_files import MANIFEST, read_manifest
 from naep_pipeline.runs.provenance import file_hash
+from naep_pipeline.runs.store import load_stage, stage_file
 
 YEARS = "students/years"  # a whole run for each earlier year of the spec
 
@@ -49,9 +49,9 @@ class Stages:
                 self.progress(name, done, parts)
 
         advance(0, 1)
-        start = perf_counter()
+        before, start = self.seconds.get(name, 0.0), perf_counter()
         yield advance
-        self.seconds[name] = self.seconds.get(name, 0.0) + perf_counter() - start
+        self.seconds[name] = before + perf_counter() - start
         advance(total, total)
 
     def reuse_or(self, name: str, key: str, compute: Callable[[Callable[[int, int], None]], _Result]) -> _Result:
@@ -59,9 +59,9 @@ class Stages:
         self.keys[name] = key
         with self.timed(name) as advance:
             if self.folder and self.earlier and self.earlier["stage_keys"].get(name) == key:
-                file = f"{SAVED}/{name}.zip"
+                file = stage_file(name)
                 path = self.folder / file
                 if path.is_file() and file_hash(path) == self.earlier["outputs"].get(file):
                     self.reused.append(name)
-                    return store.load(path)
+                    return load_stage(name, self.folder)
             return compute(advance)

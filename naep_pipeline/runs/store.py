@@ -1,105 +1,73 @@
-"""Stage results on disk: a zip of JSON, NumPy arrays and Parquet frames. Reading one runs no code from it."""
+"""A run's stages in its folder: an archive for each, and nothing large a second time.
 
-import json
-import zipfile
-from dataclasses import fields, is_dataclass
-from io import BytesIO
+The students' file already holds the replicate weights and any supplied plausible values, so the archive names their
+columns there. Plausible values on the reporting scales follow exactly from θ and the manifest's constants.
+"""
+
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
+import pyarrow.parquet as pq
 
-from naep_pipeline.calibration.result import Calibration, ScaleFit
-from naep_pipeline.data import Assessment, ItemOptions, Sample, ScoringOptions
-from naep_pipeline.disclosure import Rounding
 from naep_pipeline.errors import InputError
-from naep_pipeline.imputation import Imputation, PlausibleValues, ScaleOptions
-from naep_pipeline.items import ItemParameters
-from naep_pipeline.options import Options
-from naep_pipeline.trend import YearLink
+from naep_pipeline.reporting import Results
+from naep_pipeline.reporting.students import STUDENT_FILE, replicate_columns, value_columns
+from naep_pipeline.runs.archive import Parts, explaining_damage, read_archive, write_archive
+from naep_pipeline.runs.format_1 import migrate_stage
+from naep_pipeline.runs.manifest_files import SAVED, read_manifest
+from naep_pipeline.runs.provenance import file_hash
+from naep_pipeline.runs.schema import REPLICATE_WEIGHTS, STAGES, SUPPLIED_VALUES
 
-# These classes' names and fields are part of the saved format: changing one needs a new version and a migration.
-_CLASSES = {
-    kind.__name__: kind
-    for kind in (
-        Assessment,
-        Calibration,
-        Imputation,
-        ItemParameters,
-        PlausibleValues,
-        Rounding,
-        Sample,
-        ScaleFit,
-        ScoringOptions,
-        ItemOptions,
-        ScaleOptions,
-        YearLink,
-    )
-}
-_INDEX = "index.json"
+_STUDENTS = f"students/{STUDENT_FILE}"
+_BORROWED = "in_student_file.json"  # the arrays that an archive leaves out, each with its columns in the students' file
 
 
-def save(value: Any, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr(zipfile.ZipInfo(_INDEX), json.dumps(_encode(value, archive)))
+def stage_file(name: str) -> str:
+    """A stage's archive, within the run's folder."""
+    return f"{SAVED}/{name}.zip"
 
 
-def load(path: Path) -> Any:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return _decode(json.loads(archive.read(_INDEX)), archive)
-    except (OSError, zipfile.BadZipFile, KeyError, ValueError, TypeError) as error:
-        raise InputError(f"The saved stage {path} is missing or damaged ({error}). Run the spec again.") from None
+def save_stages(stages: Mapping[str, Any], folder: Path, exported: Results | None) -> None:
+    """Write each stage that has a result. exported: the run, if its students' file is written beside them."""
+    for name, result in stages.items():
+        if result is not None:
+            parts = STAGES[name].parts_of(result)
+            if name == "assessment" and exported:
+                parts = _without_exported(parts, exported)
+            write_archive(parts, folder / stage_file(name))
 
 
-def _encode(value: Any, archive: zipfile.ZipFile) -> Any:
-    def member(suffix: str) -> zipfile.ZipInfo:
-        return zipfile.ZipInfo(f"{len(archive.filelist)}.{suffix}")
-
-    if is_dataclass(value):
-        parts = {field.name: _encode(getattr(value, field.name), archive) for field in fields(value)}
-        return {"class": type(value).__name__, "fields": parts}
-    if isinstance(value, Options):
-        return {"class": type(value).__name__, "options": value.model_dump(mode="json")}
-    if isinstance(value, pd.Categorical):
-        return {"categories": value.categories.tolist(), "codes": _encode(value.codes, archive)}
-    if isinstance(value, pd.DataFrame):
-        entry = member("parquet")
-        archive.writestr(entry, value.to_parquet(write_statistics=False))
-        return {"frame": entry.filename}
-    if isinstance(value, np.ndarray):
-        if value.dtype == object:
-            return {"labels": value.ravel().tolist(), "shape": value.shape}
-        entry = member("npy")
-        with archive.open(entry, "w", force_zip64=True) as file:
-            np.save(file, value, allow_pickle=False)
-        return {"array": entry.filename}
-    if isinstance(value, dict):
-        return {"dict": {key: _encode(part, archive) for key, part in value.items()}}
-    if isinstance(value, tuple):
-        return {"tuple": [_encode(part, archive) for part in value]}
-    return {"value": value.item() if isinstance(value, np.generic) else value}
+def load_stage(name: str, folder: Path) -> Any:
+    """One stage's result, from a run of any format. None if the run had no such stage."""
+    manifest, path = read_manifest(folder), folder / stage_file(name)
+    if stage_file(name) not in manifest["outputs"]:
+        return None
+    with explaining_damage(path):
+        stored = read_archive(path)
+        parts = migrate_stage(name, stored) if manifest["format_version"] == 1 else stored
+        if parts and _BORROWED in parts:
+            parts |= _from_student_file(parts[_BORROWED], folder / _STUDENTS, manifest["outputs"][_STUDENTS])
+        return parts and STAGES[name].result_of(parts)
 
 
-def _decode(node: dict[str, Any], archive: zipfile.ZipFile) -> Any:
-    match node:
-        case {"class": name, "fields": parts}:
-            return _CLASSES[name](**{key: _decode(part, archive) for key, part in parts.items()})
-        case {"class": name, "options": options}:
-            return _CLASSES[name](**options)
-        case {"categories": categories, "codes": codes}:
-            return pd.Categorical.from_codes(_decode(codes, archive), categories)
-        case {"frame": name}:
-            return pd.read_parquet(BytesIO(archive.read(name)))
-        case {"labels": labels, "shape": shape}:
-            return np.array(labels, dtype=object).reshape(shape)
-        case {"array": name}:
-            with archive.open(name) as file:
-                return np.lib.format.read_array(file, allow_pickle=False)
-        case {"dict": parts}:
-            return {key: _decode(part, archive) for key, part in parts.items()}
-        case {"tuple": parts}:
-            return tuple(_decode(part, archive) for part in parts)
-    return node["value"]
+def _without_exported(parts: Parts, run: Results) -> Parts:
+    """Name, in place of an array, the columns of the students' file that hold the very same numbers."""
+    borrowed, replicates = {}, run.assessment.sample.replicate_weights
+    if replicates is not None:
+        borrowed[REPLICATE_WEIGHTS] = replicate_columns(replicates.shape[1])
+    for number, (scale, supplied) in enumerate(run.assessment.supplied_values.items(), 1):
+        if np.array_equal(supplied, run.plausible_values.values[scale]):  # unless [scales] transformed them
+            borrowed[SUPPLIED_VALUES.format(number)] = value_columns(scale, supplied.shape[1])
+    return parts | dict.fromkeys(borrowed) | {_BORROWED: borrowed or None}
+
+
+def _from_student_file(borrowed: Mapping[str, list[str]], path: Path, digest: str) -> Parts:
+    if not path.is_file() or file_hash(path) != digest:
+        raise InputError(
+            f"{path} is missing or was changed, and the run keeps its replicate weights or plausible values there. "
+            "Restore the file, or run the spec again."
+        )
+    with pq.ParquetFile(path) as file:
+        return {name: np.column_stack(file.read(columns).columns) for name, columns in borrowed.items()}

@@ -1,6 +1,7 @@
 """What commit 7273862 saved opens whole."""
 
 import json
+import re
 import shutil
 import zipfile
 from pathlib import Path
@@ -8,8 +9,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
 import naep_pipeline
+from naep_pipeline.cli import app
 from naep_pipeline.data import read_table
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.runs.folder import files_in
@@ -65,6 +68,18 @@ def test_a_chain_of_runs_that_is_still_in_place_is_rounded_only_where_needed(sav
     path.write_text(path.read_text().replace("/srv/assessment/saved", json.dumps(str(saved))[1:-1]))
     table = naep_pipeline.load_run(saved / "following").published()["estimates"]
     assert set(table["variable"][table["flag"].str.contains("protect")]) == {"SEX"}
+
+
+def test_verify_tells_another_release_from_a_fault(saved):
+    command = ["verify", str(saved / "one-year"), "--inputs", str(saved / "data")]
+    edit = saved / "one-year/manifest.json"
+    edit.write_text(edit.read_text().replace('"count": 3', '"count": 4'))  # stands for a change of method
+    result = CliRunner().invoke(app, command)
+    assert result.exit_code == 3
+    assert re.fullmatch(r"This run was made by another release \(0\.1\.0, .* tables/estimates\.csv.*\n", result.stdout)
+    (saved / "one-year/tables/estimates.csv").write_text("edited")
+    result = CliRunner().invoke(app, command)
+    assert (result.exit_code, result.stdout.split("\n")[0]) == (1, "tables/estimates.csv was changed after the run.")
 
 
 def test_its_specs_run(saved):
