@@ -28,9 +28,20 @@ _HOMES = {
     "load_spec": "spec",
     "verify": "verification",
 }
+_SUBMODULES = (
+    *("data", "items", "calibration", "conditioning", "latent_regression", "imputation", "estimation", "comparison"),
+    *("diagnostics", "linking", "trend", "scoring", "standard_setting", "direct_estimation", "simulation"),
+    *("parallel", "review", "sensitivity"),
+)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBMODULES, "__version__"]
 
 
 def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

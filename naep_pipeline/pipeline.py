@@ -132,7 +132,8 @@ def impute_stage(
     terms = resolve_terms(assessment.students.columns, model, spec.key_terms(assessment))[:2]
     inputs = stages.keys["calibration"], spec.design.school, model, terms, spec.plausible_values, spec.seed
     compute = partial(spec.impute, assessment, calibration.parameters)
-    return stages.reuse_or("imputation", fingerprint(inputs, hashes), compute)
+    imputation = stages.reuse_or("imputation", fingerprint(inputs, hashes), compute)
+    return imputation.of_model(assessment.students.columns, model, spec.key_terms(assessment))
 
 
 def table_stages(

@@ -1,19 +1,22 @@
 """Sampling weights as the models take them."""
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
+from naep_pipeline.alignment import aligned
 from naep_pipeline.compiled import Floats
 from naep_pipeline.errors import InputError
 
 
-def relative_weights(weights: ArrayLike | None, n_students: int) -> Floats:
-    """Weights that average 1, so that their unit never matters. None gives equal weights."""
+def relative_weights(weights: ArrayLike | None, students: pd.Index) -> Floats:
+    """These students' weights, scaled to average 1 so that their unit never matters. None gives equal weights."""
+    n_students = len(students)
     if not n_students:
         raise InputError("There are no students. Give one row a student.")
     if weights is None:
         return np.ones(n_students)
-    values = np.asarray(weights, dtype=float)
+    values = np.asarray(aligned(weights, students, "weights"), dtype=float)
     if values.shape != (n_students,):
         raise InputError(f"There are {values.size} weights for {n_students} students. Give one for each.")
     wrong = ~(np.isfinite(values) & (values >= 0))

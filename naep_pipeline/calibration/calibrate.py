@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from naep_pipeline.acceleration import FixedPoint
+from naep_pipeline.alignment import aligned
 from naep_pipeline.calibration.covariance import check_parameter_count, parameter_covariance
 from naep_pipeline.calibration.em import ScaleModel
 from naep_pipeline.calibration.informative import read_prior
@@ -47,17 +48,20 @@ def calibrate(
 
     responses: scores, one column an item, NaN where the item does not count.
     items: `item, model` and optionally `scale, options, max_score`.
+    weights: one for each student. Here and in `populations`, a Series is matched to `responses` by index.
     populations: a label for each student; each label gets an ability distribution of its own.
     fixed: items held at these values, in place of the file `options.fixed`. They set the metric.
     prior: an informative prior, in place of `options.informative`.
-    start: an earlier calibration of similar data, to start from.
+    start: a calibration of the same items on similar data, to start from.
     """
     options = options or CalibrationOptions()
-    weight = relative_weights(weights, len(responses))
-    groups = _populations(populations, len(responses), options)
+    weight = relative_weights(weights, responses.index)
+    groups = _populations(aligned(populations, responses.index, "populations"), len(responses), options)
     if fixed is None and options.fixed is not None:
         fixed = read_fixed(options.fixed, items, options.D)
     names, scales = split_scales(responses, items, fixed)
+    if start is not None:
+        _check_start(start.parameters, scales)
     if prior is None and options.informative is not None:
         prior = read_prior(options.informative, names)
 
@@ -89,6 +93,17 @@ def check_calibration(
     if options.informative is not None:  # whatever is wrong with features shows under the quickest learner too
         read_prior(options.informative.model_copy(update={"learner": "ridge"}), names)
     return [scale.scale for scale in scales if scale.is_fixed.any()]
+
+
+def _check_start(start: ItemParameters, scales: list[ScaleItems]) -> None:
+    known = {name: (model, top) for name, model, top in zip(start.names, start.models, start.max_score, strict=True)}
+    for scale in scales:
+        for name, model, top, is_fixed in zip(scale.names, scale.models, scale.max_score, scale.is_fixed, strict=True):
+            if name not in known or (known[name] != (model.name, top) and not is_fixed):
+                raise InputError(
+                    f"`start` does not hold {name} as a {model.name} item scored 0 to {top}. Start from a calibration "
+                    "of the same items and models, or leave it out."
+                )
 
 
 def _populations(labels: ArrayLike | None, n_students: int, options: CalibrationOptions) -> pd.Categorical:

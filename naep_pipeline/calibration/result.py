@@ -13,6 +13,7 @@ from naep_pipeline.calibration.populations import moments
 from naep_pipeline.compiled import Booleans, Floats
 from naep_pipeline.errors import InputError
 from naep_pipeline.items import ItemParameters
+from naep_pipeline.summary import Summarised
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +38,8 @@ class ScaleFit:
     covariance: Floats | None
 
 
-@dataclass(frozen=True, eq=False)
-class Calibration:
+@dataclass(frozen=True, eq=False, repr=False)
+class Calibration(Summarised):
     parameters: ItemParameters
     is_fixed: Booleans
     fits: dict[str, ScaleFit]
@@ -83,5 +84,8 @@ class Calibration:
         columns = ["scale", "n", "parameters", "iterations", "log_likelihood", "log_posterior", "converged"]
         return pd.DataFrame(rows, columns=columns)
 
-    def _repr_html_(self) -> str:
-        return self.table.to_html(index=False, na_rep="", float_format="{:.3f}".format, max_rows=60)
+    def _summary(self) -> str:
+        return f"{len(self.parameters):,} items, {self.is_fixed.sum():,} of them fixed, on {', '.join(self.fits)}"
+
+    def _main_table(self) -> pd.DataFrame:
+        return self.table

@@ -24,14 +24,21 @@ from naep_pipeline.estimation.statistic import value_count
 from naep_pipeline.estimation.tables import Contrasts, Values
 from naep_pipeline.estimation.variance import Variance, pooled_df
 from naep_pipeline.parallel import threads
+from naep_pipeline.summary import Summarised
 
 _COMPARED = ("mean", "p*", "at_or_above_*")  # "p*" is the percentiles and percent_of_students
 _EFFECT_SIZE = -1  # its place among the statistics
 
 
-@dataclass(frozen=True, eq=False)
-class Comparisons:
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparisons(Summarised):
     table: pd.DataFrame
+
+    def _summary(self) -> str:
+        return f"{len(self.table):,} tests, {self.table['significant'].sum():,} significant"
+
+    def _main_table(self) -> pd.DataFrame:
+        return self.table
 
 
 @threads()

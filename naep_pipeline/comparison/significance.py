@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from naep_pipeline.alignment import aligned
 from naep_pipeline.compiled import Floats
 from naep_pipeline.estimation.options import Adjustment
 from naep_pipeline.estimation.rules import EXTREME_PERCENTAGE
@@ -22,12 +23,15 @@ def independent_test(
 ) -> pd.DataFrame:
     """Test a minus b for independent samples, such as two years, on Welch-Satterthwaite degrees of freedom.
 
-    `added_variance`, such as a squared linking error, is taken as known exactly.
+    `added_variance`, such as a squared linking error, is taken as known exactly. Series are matched by index, and the
+    result has the first one's.
     """
     given = (estimate_a, se_a, df_a, estimate_b, se_b, df_b, added_variance)
-    a, sa, dfa, b, sb, dfb, added = np.broadcast_arrays(*(np.atleast_1d(np.asarray(part, float)) for part in given))
+    index = next((part.index for part in given if isinstance(part, pd.Series)), None)
+    arrays = (np.atleast_1d(np.asarray(aligned(part, index, "a later argument"), float)) for part in given)
+    a, sa, dfa, b, sb, dfb, added = np.broadcast_arrays(*arrays)
     df = pooled_df((sa**2, dfa), (sb**2, dfb), (added, np.inf))
-    return pd.DataFrame(t_test(a - b, np.sqrt(sa**2 + sb**2 + added), df, alpha))
+    return pd.DataFrame(t_test(a - b, np.sqrt(sa**2 + sb**2 + added), df, alpha), index)
 
 
 @np.errstate(divide="ignore", invalid="ignore")

@@ -1,30 +1,35 @@
 """The conditioning stage: contrasts, less the useless ones, with all but the key variables reduced to components."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from naep_pipeline.alignment import aligned, rows_for
 from naep_pipeline.compiled import Booleans, Floats
 from naep_pipeline.conditioning.contrasts import Block, Term, code_contrasts, spell_out
 from naep_pipeline.conditioning.options import ConditioningOptions
 from naep_pipeline.conditioning.reduction import lasso_selection, principal_axes, sweep
 from naep_pipeline.data import expand
+from naep_pipeline.drawn import Held
 from naep_pipeline.errors import InputError
 from naep_pipeline.parallel import chunks, map_threads, thread_count, threads
+from naep_pipeline.summary import Summarised
 from naep_pipeline.weights import relative_weights
 
 _STUDENTS_A_PIECE = 2_200
 
 
-@dataclass(frozen=True, eq=False)
-class ConditioningSet:
+@dataclass(frozen=True, eq=False, repr=False)
+class ConditioningSet(Summarised):
     """predictors: (n_students, n_predictors): the intercept, the direct contrasts (centred), then the components.
     n_direct: the intercept and the direct contrasts; is_group: which predictors mark a reporting group.
     contrasts: every contrast, its `role` (or why it was dropped), and its R² on the components.
+    background: the variables that were coded, whose index names the students. held: those that tables may be made of.
     """
 
     predictors: Floats
@@ -33,9 +38,28 @@ class ConditioningSet:
     is_group: Booleans
     contrasts: pd.DataFrame
     variance_retained: float
+    background: pd.DataFrame | None = None
+    held: Held | None = None
 
     def to_frame(self) -> pd.DataFrame:
-        return pd.DataFrame(self.predictors, columns=self.names)
+        """The predictors, with a row for each student."""
+        index = None if self.background is None else self.background.index
+        return pd.DataFrame(self.predictors, index, self.names)
+
+    def in_order_of(self, students: pd.Index) -> Self:
+        """The same set, with its rows in these students' order."""
+        if self.background is None:
+            return self
+        rows = rows_for(self.background.index, students, "the conditioning set")
+        if rows is None:
+            return self
+        return replace(self, predictors=self.predictors[rows], background=self.background.iloc[rows])
+
+    def _summary(self) -> str:
+        return f"{len(self.predictors):,} students, {len(self.names):,} predictors"
+
+    def _main_table(self) -> pd.DataFrame:
+        return self.contrasts
 
 
 @threads()
@@ -53,7 +77,7 @@ def build_conditioning_set(
     proxy: a provisional score for each student, which the lasso needs.
     """
     options = options or ConditioningOptions()
-    weight = relative_weights(weights, len(background))
+    weight = relative_weights(weights, background.index)
     direct_terms, other_terms, continuous = resolve_terms(background.columns, options, key_terms)
     blocks = code_contrasts(background, direct_terms + other_terms, continuous, weight)
     block_of = np.repeat(np.arange(len(blocks)), [len(block.labels) for block in blocks])
@@ -94,7 +118,8 @@ def build_conditioning_set(
         if proxy is None:
             raise InputError('reduction = "lasso" needs a provisional score for each student. Pass `proxy`.')
         leading, candidates = np.hsplit(project(np.diag(1 / sd[pool])), [1 + len(direct)])
-        chosen = lasso_selection(candidates, leading, proxy, weight, most)
+        scores = np.asarray(aligned(proxy, background.index, "proxy"))
+        chosen = lasso_selection(candidates, leading, scores, weight, most)
         role[pool] = np.where(chosen, "selected", "not selected")
         predictors, names = np.hstack([leading, candidates[:, chosen]]), list(labels[pool[chosen]])
     else:
@@ -115,7 +140,16 @@ def build_conditioning_set(
     table = pd.DataFrame({"variable": variables, "contrast": shown, "role": role, "r_squared": explained})
     is_group = np.concatenate([[False], is_dummy[direct], np.zeros(len(names), dtype=bool)])
     names = ["intercept", *labels[direct], *names]
-    return ConditioningSet(predictors, names, 1 + len(direct), is_group, table, float(retained))
+    held = held_terms(background.columns, options, key_terms)
+    return ConditioningSet(
+        predictors, names, 1 + len(direct), is_group, table, float(retained), background.copy(deep=False), held
+    )
+
+
+def held_terms(columns: pd.Index, options: ConditioningOptions, key_terms: Sequence[str | Term]) -> Held:
+    """The key terms and the direct variables, even if the options then reduce them to components as NAEP does."""
+    terms = resolve_terms(columns, options.model_copy(update={"key_variables": "direct"}), key_terms)[0]
+    return Held(frozenset(map(frozenset, terms)))
 
 
 def resolve_terms(

@@ -10,6 +10,7 @@ import pandas as pd
 
 from naep_pipeline.compiled import Booleans, Floats, Integers
 from naep_pipeline.data.options import ScoringOptions
+from naep_pipeline.summary import Summarised
 
 ALL = "All"
 
@@ -42,8 +43,8 @@ class Sample:
         return type(self)(*(None if column is None else column[rows] for column in columns))  # type: ignore[arg-type]
 
 
-@dataclass(frozen=True, eq=False)
-class Assessment:
+@dataclass(frozen=True, eq=False, repr=False)
+class Assessment(Summarised):
     """Every table has the same students in the same order: sorted by id, each with a positive weight.
 
     students: indexed by `id`. Background variables are Categoricals of text labels (NaN where missing), in the order
@@ -119,3 +120,9 @@ class Assessment:
             supplied_values={scale: values[rows] for scale, values in self.supplied_values.items()},
             **{name: frame.iloc[rows] for name, frame in frames.items() if len(frame)},
         )
+
+    def _summary(self) -> str:
+        return f"{len(self):,} students, {len(self.items):,} items, {self.students.shape[1]:,} background variables"
+
+    def _main_table(self) -> pd.DataFrame:
+        return pd.Series(self.jurisdiction, name="jurisdiction").value_counts(sort=False).reset_index(name="students")

@@ -13,15 +13,22 @@ from naep_pipeline.estimation.options import ReportOptions
 from naep_pipeline.estimation.rules import Counts
 from naep_pipeline.estimation.tables import Contrasts, Refits, Tables, Values
 from naep_pipeline.estimation.variance import Variance
+from naep_pipeline.summary import Summarised
 
 
-@dataclass(frozen=True, eq=False)
-class Estimates:
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimates(Summarised):
     """`table` is exact, under the reporting rules. `tables` holds the students' data, for comparisons."""
 
     table: pd.DataFrame
     tables: Tables
     refits: Refits | None = None
+
+    def _summary(self) -> str:
+        return f"{len(self.table):,} rows"
+
+    def _main_table(self) -> pd.DataFrame:
+        return self.table
 
 
 def estimate(

@@ -5,12 +5,15 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
+from naep_pipeline.alignment import aligned
 from naep_pipeline.compiled import Booleans, Floats, Integers
 from naep_pipeline.data import Assessment, DesignOptions
 from naep_pipeline.errors import InputError, suggest
 from naep_pipeline.estimation.cells import PERCENTILES, SHARE, cell_statistics, statistic_names
 from naep_pipeline.estimation.groups import form_groups
+from naep_pipeline.estimation.modelled import require_modelled
 from naep_pipeline.estimation.options import ReportOptions
 from naep_pipeline.estimation.replicates import build_replicates
 from naep_pipeline.estimation.rules import Counts, Flag, Rules
@@ -67,9 +70,10 @@ class Sampled:
     """Plausible values with their sample design and reporting rules: what every kind of table starts from."""
 
     def __init__(self, values: Values, assessment: Assessment, design: DesignOptions, report: ReportOptions) -> None:
-        self.values = _checked(values, len(assessment))
+        self.values = _checked(values, assessment.students.index)
         self.assessment = assessment
         self.report = report.expanded(assessment.students.columns)
+        require_modelled(values.values(), assessment, self.report)
         self.replicates = build_replicates(assessment, report.design_for(design))
         self.rules = Rules(assessment, self.replicates, self.report)
 
@@ -156,7 +160,7 @@ class Tables(Sampled):
     def point_estimates(self, values: Values, weight: Floats) -> Floats:
         """The estimates table's `estimate` column for other plausible values and one other weight."""
         weights, parts = Weights.pack(self.groups, weight), []
-        values = _checked(values, len(self.assessment))
+        values = _checked(values, self.assessment.students.index)
         for scale, positions in self.positions.items():
             each = [self._replicated(scale, scores, weights)[positions, 0] for scores in values[scale].T]
             published = self.counts.published[positions // len(self.statistics[scale])]
@@ -227,8 +231,12 @@ class Tables(Sampled):
         )
 
 
-def _checked(values: Values, students: int) -> dict[str, Floats]:
-    checked = {scale: np.asarray(columns, float) for scale, columns in values.items()}
+def _checked(values: Values, ids: pd.Index) -> dict[str, Floats]:
+    students = len(ids)
+    checked = {
+        scale: np.asarray(aligned(columns, ids, f"the plausible values of {scale}"), float)
+        for scale, columns in values.items()
+    }
     if not checked or not students:
         raise InputError("There are no plausible values to tabulate.")
     for scale, columns in checked.items():

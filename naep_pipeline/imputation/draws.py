@@ -1,11 +1,13 @@
 """Drawing plausible values from a fitted population model."""
 
 import math
+from copy import copy
 from typing import Literal
 
 import numpy as np
 
 from naep_pipeline.compiled import Floats, Integers, kernel
+from naep_pipeline.drawn import holding
 from naep_pipeline.imputation.options import PlausibleValueOptions
 from naep_pipeline.imputation.skew import TILT_GRID, draw_skews, log_tilts
 from naep_pipeline.latent_regression import LatentRegression
@@ -27,7 +29,7 @@ def draw_plausible_values(
     skews: Floats = np.zeros(options.count)
     if options.draws == "posterior" and options.skewed_residuals:
         skews = draw_skews(fit, draw_sets(fit, np.zeros(_TRIAL_SETS), "posterior", rng)[1], options.count, rng)
-    return draw_sets(fit, skews, options.draws, rng)[0]
+    return holding(draw_sets(fit, skews, options.draws, rng)[0], fit.held)
 
 
 def draw_sets(
@@ -57,6 +59,7 @@ def draw_sets(
             return
         prior_means = prior.mean[:, None] + model.design.fitted(rows, coefficients, schools).reshape(values.shape)
         if kind == "normal":
+            posterior = copy(posterior)  # the fit's own must stay as it converged
             for m in range(count):
                 centre, shape = posterior.moments(prior._replace(mean=prior_means[:, m].copy()))
                 values[:, m] = centre + np.einsum("ikl,il->ik", np.linalg.cholesky(shape), values[:, m])

@@ -1,9 +1,10 @@
 """Conditioning, latent regression and draws for every jurisdiction."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import sha256
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,10 @@ import pandas as pd
 from naep_pipeline.compiled import Floats
 from naep_pipeline.conditioning import ConditioningSet, build_conditioning_set
 from naep_pipeline.conditioning.absent import borrowed_background
+from naep_pipeline.conditioning.conditioning_set import held_terms
 from naep_pipeline.conditioning.contrasts import Term
-from naep_pipeline.data import ALL, Assessment, expand
+from naep_pipeline.data import ALL, Assessment
+from naep_pipeline.drawn import holding
 from naep_pipeline.errors import InputError
 from naep_pipeline.imputation.draws import draw_plausible_values
 from naep_pipeline.imputation.options import PlausibleValueOptions
@@ -20,10 +23,11 @@ from naep_pipeline.items import ItemParameters
 from naep_pipeline.latent_regression import LatentRegression, PopulationModelOptions, fit_latent_regression
 from naep_pipeline.latent_regression.parameters import Parameters
 from naep_pipeline.parallel import map_tasks, threads
+from naep_pipeline.summary import Summarised
 
 
-@dataclass(frozen=True, eq=False)
-class Imputation:
+@dataclass(frozen=True, eq=False, repr=False)
+class Imputation(Summarised):
     """theta: `(n_students, count)` for each scale, on the items' metric. The frames start with `jurisdiction`.
 
     models: size and convergence; contrasts: each one's role; correlations: residual and total, between scales.
@@ -33,6 +37,17 @@ class Imputation:
     models: pd.DataFrame
     contrasts: pd.DataFrame
     correlations: pd.DataFrame
+
+    def of_model(self, columns: pd.Index, model: PopulationModelOptions, key_terms: Sequence[str | Term]) -> Self:
+        """The same, with values that carry what this model of these variables held."""
+        held = replace(held_terms(columns, model, key_terms), by_jurisdiction=True)
+        return replace(self, theta={scale: holding(values, held) for scale, values in self.theta.items()})
+
+    def _summary(self) -> str:
+        return f"{', '.join(self.theta)} for {self.models['n'].sum():,} students"
+
+    def _main_table(self) -> pd.DataFrame:
+        return self.models
 
 
 @threads()
@@ -50,8 +65,8 @@ def impute(
 
     A jurisdiction's values depend on its own students, the items and the seed alone.
     """
-    rows = assessment.jurisdictions()
-    task = partial(_impute_jurisdiction, parameters, model or PopulationModelOptions(), draws, key_terms, seed)
+    rows, model = assessment.jurisdictions(), model or PopulationModelOptions()
+    task = partial(_impute_jurisdiction, parameters, model, draws, key_terms, seed)
     whole = len(rows) == 1
     pieces = [lambda own=own: assessment if whole else assessment.select(own) for own in rows.values()]
     parts = map_tasks(task, pieces, progress)
@@ -65,7 +80,7 @@ def impute(
         pd.concat([getattr(part, name) for part in parts], ignore_index=True)
         for name in ("models", "contrasts", "correlations")
     )
-    return Imputation(theta, models, contrasts, correlations)
+    return Imputation(theta, models, contrasts, correlations).of_model(assessment.students.columns, model, key_terms)
 
 
 def condition(
@@ -101,15 +116,10 @@ def fit_model(
     start: Parameters | None = None,
 ) -> LatentRegression:
     """One jurisdiction's latent regression, under its own weights unless others are given."""
-    sample, students, groups = assessment.sample, assessment.students, None
-    if options.covariance_by:
-        name = expand([options.covariance_by], list(students.columns), where="[conditioning] covariance_by")[0]
-        groups = pd.Categorical(borrowed_background(assessment)[name]).codes
-    weights = sample.weight if weights is None else weights
+    weights, schools = assessment.sample.weight if weights is None else weights, assessment.sample.school
     return fit_latent_regression(
-        assessment.responses, parameters, conditioning, options, weights=weights, schools=sample.school, groups=groups,
-        start=start,
-    )  # fmt: skip
+        assessment.responses, parameters, conditioning, options, weights=weights, schools=schools, start=start
+    )
 
 
 def jurisdiction_seed(seed: int, name: str) -> list[int]:

@@ -6,15 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from naep_pipeline.alignment import aligned
 from naep_pipeline.compiled import Floats
 from naep_pipeline.errors import InputError, suggest
 from naep_pipeline.imputation.options import ScaleOptions
+from naep_pipeline.summary import Summarised
 
 COMPOSITE = "composite"
 
 
-@dataclass(frozen=True, eq=False)
-class PlausibleValues:
+@dataclass(frozen=True, eq=False, repr=False)
+class PlausibleValues(Summarised):
     """values: `(n_students, count)` for each scale; constants: the slope and intercept that took θ there."""
 
     values: dict[str, Floats]
@@ -32,12 +34,21 @@ class PlausibleValues:
         names = [f"{scale}_pv{m + 1}" for scale, values in self.values.items() for m in range(values.shape[1])]
         return pd.DataFrame(np.hstack(list(self.values.values())), columns=names, index=ids, copy=False)
 
+    def _summary(self) -> str:
+        return "; ".join(f"{scale} {len(own):,} × {own.shape[1]}" for scale, own in self.values.items())
+
+    def _main_table(self) -> pd.DataFrame:
+        return pd.DataFrame(
+            [(scale, *pair) for scale, pair in self.constants.items()], columns=["scale", "slope", "intercept"]
+        )
+
 
 def to_reporting_scale(
     theta: Mapping[str, Floats], scales: Mapping[str, ScaleOptions], weights: Floats | None = None
 ) -> PlausibleValues:
     """Transform each scale as `scales` says (one that it leaves undefined stays as it is) and add the composite."""
     check_scales(scales, list(theta))
+    theta, weights = _in_one_order(theta, weights)
     values, constants = {}, {}
     for name in dict.fromkeys([*scales, *theta]):
         scale = scales.get(name, ScaleOptions())
@@ -55,6 +66,21 @@ def to_reporting_scale(
         composite = sum((weight * values[name] for name, weight in parts.items()), np.zeros(()))
         values = {COMPOSITE: composite / sum(parts.values())} | values
     return PlausibleValues(values, constants)
+
+
+def _in_one_order(theta: Mapping[str, Floats], weights: Floats | None) -> tuple[Mapping[str, Floats], Floats | None]:
+    """Frames and a Series of weights follow the first frame's index. Beside arrays, which have none, they cannot."""
+    frames = [values for values in theta.values() if isinstance(values, pd.DataFrame)]
+    if not frames:
+        if isinstance(weights, pd.Series):
+            raise InputError(
+                "The weights have an index and the values have none, so they cannot be matched. Pass the weights as "
+                "an array in the values' order, such as an assessment's sample.weight."
+            )
+        return theta, weights
+    students = frames[0].index
+    theta = {name: aligned(values, students, f"the values of {name}") for name, values in theta.items()}
+    return theta, aligned(weights, students, "weights")
 
 
 def composite_count(counts: Mapping[str, int]) -> int:

@@ -23,10 +23,11 @@ from naep_pipeline.items.models import (
     sum_over_responses,
 )
 from naep_pipeline.items.table import parse_parameter_table
+from naep_pipeline.summary import Summarised
 
 
-@dataclass(frozen=True, eq=False)
-class ItemParameters:
+@dataclass(frozen=True, eq=False, repr=False)
+class ItemParameters(Summarised):
     """One entry an item. `c` and `d` are the lower and upper asymptotes; step `v` sits at `b - steps[:, v]`.
 
     `steps` is `(n_items, most steps)`, NaN beyond an item's maximum score; a dichotomous item has one step of 0.
@@ -84,9 +85,6 @@ class ItemParameters:
 
     def __len__(self) -> int:
         return len(self.names)
-
-    def _repr_html_(self) -> str:
-        return self.to_frame().to_html(index=False, na_rep="", float_format="{:.3f}".format, max_rows=60)
 
     def __getitem__(self, rows: Integers | Booleans | slice | list[int]) -> Self:
         """The items at these positions, or where this mask is true."""
@@ -162,3 +160,9 @@ class ItemParameters:
             below = self[j : j + 1].probabilities(points)[0, :-1].cumsum(axis=0)
             scores[:, j] = (rng.random(len(points)) > below).sum(axis=0)
         return scores
+
+    def _summary(self) -> str:
+        return f"{len(self):,} items on {', '.join(dict.fromkeys(self.scales))}"
+
+    def _main_table(self) -> pd.DataFrame:
+        return self.to_frame()

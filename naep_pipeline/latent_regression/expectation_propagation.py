@@ -30,6 +30,7 @@ class ExpectationPropagation:
 
     def moments(self, prior: Prior) -> tuple[Floats, Floats]:
         mean, covariance = prior.empty_moments()
+        self._sites = self._sites.copy()
         _propagate(self._table, self._answered, self._origin, self._spacing, *prior, self._sites, mean, covariance)
         return mean, covariance
 

@@ -8,8 +8,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from naep_pipeline.acceleration import find_fixed_point
+from naep_pipeline.alignment import aligned
 from naep_pipeline.compiled import Floats, Integers
 from naep_pipeline.conditioning import ConditioningSet
+from naep_pipeline.data import expand
+from naep_pipeline.drawn import Held
 from naep_pipeline.errors import ConvergenceError, InputError
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.latent_regression.effects import Design, Equations
@@ -21,6 +24,7 @@ from naep_pipeline.latent_regression.options import PopulationModelOptions
 from naep_pipeline.latent_regression.parameters import Parameters
 from naep_pipeline.latent_regression.posterior import Posterior
 from naep_pipeline.parallel import chunks, map_threads, threads
+from naep_pipeline.summary import Summarised
 from naep_pipeline.weights import relative_weights
 
 FEWEST_STUDENTS = 30
@@ -29,8 +33,8 @@ _ROUGH_TOLERANCE = 0.03
 _STEPS_A_ROUND = 40
 
 
-@dataclass(frozen=True, eq=False)
-class LatentRegression:
+@dataclass(frozen=True, eq=False, repr=False)
+class LatentRegression(Summarised):
     """A converged fit. `trace` holds the length of each EM step; `distance` is how far the optimum may still be."""
 
     likelihood: Likelihood
@@ -42,6 +46,7 @@ class LatentRegression:
     iterations: int
     distance: float
     trace: tuple[float, ...]
+    held: Held | None
 
     @property
     def scales(self) -> list[str]:
@@ -61,8 +66,11 @@ class LatentRegression:
         """The schools' covariance as a multiple of Σ; NaN without school effects."""
         return float(np.exp(self.parameters.log_ratios[1])) if self.model.design.n_schools else np.nan
 
-    def _repr_html_(self) -> str:
-        return self.coefficients.to_html(float_format="{:.3f}".format, max_rows=40)
+    def _summary(self) -> str:
+        return f"{', '.join(self.scales)} on {len(self.predictor_names):,} predictors, in {self.iterations} steps"
+
+    def _main_table(self) -> pd.DataFrame:
+        return self.coefficients.rename_axis("predictor").reset_index(allow_duplicates=True)
 
 
 @threads()
@@ -80,13 +88,21 @@ def fit_latent_regression(
 ) -> LatentRegression:
     """Fit `θ_i ~ N(Γ'x_i + u_school, Σ_i)` with the items held fixed, or raise `ConvergenceError`.
 
-    schools: a label for each student. groups: likewise, the groups that get a covariance matrix of their own.
+    The conditioning set and any Series are matched to `responses` by index, and the results are in its order.
+
+    schools: a label for each student.
+    groups: likewise, the groups that get a covariance matrix of their own, in place of `options.covariance_by`.
     start: the parameters of the same model on similar data.
     direct_ratio: an unshrunk coefficient's prior variance over Σ.
     """
     options = options or PopulationModelOptions()
+    students = responses.index
+    conditioning = conditioning.in_order_of(students)
+    schools, groups = aligned(schools, students, "schools"), aligned(groups, students, "groups")
+    if groups is None and options.covariance_by:
+        groups = _covariance_groups(conditioning, options.covariance_by)
     likelihood = Likelihood.from_responses(responses, parameters)
-    weight = relative_weights(weights, len(responses)) * likelihood.answered.any(axis=1)
+    weight = relative_weights(weights, students) * likelihood.answered.any(axis=1)
     _check_size(likelihood, conditioning, weight)
     school = _codes(schools, len(weight), "school") if schools is not None and options.school_effects else None
     design = Design(conditioning.predictors, conditioning.n_direct, weight * weight.sum() / (weight @ weight), school)
@@ -101,8 +117,9 @@ def fit_latent_regression(
     if options.subscales == "joint" or n_scales == 1:
         parts = ["everything"]
     now = model.starting_values(n_scales, 0.8 if len(parts) == 1 else 0.0)
-    if start is not None and len(parts) == 1:
-        now = start
+    if start is not None:
+        start.require_same_model(now)
+        now = start if len(parts) == 1 else now  # scales that are fitted apart must start uncorrelated
     trace: list[float] = []
     for part in parts:
         now, distance = _converge(model, now, part, options, trace)
@@ -114,7 +131,7 @@ def fit_latent_regression(
     assert model.expectations is not None
     assert model.equations is not None
     results = model.expectations, model.equations, len(trace), distance, tuple(trace)
-    return LatentRegression(likelihood, conditioning.names, model, now, *results)
+    return LatentRegression(likelihood, conditioning.names, model, now, *results, conditioning.held)
 
 
 def make_kernel(options: PopulationModelOptions, likelihood: Likelihood, rows: slice) -> Posterior:
@@ -152,6 +169,12 @@ def _converge(
                 'use posterior = "ep", or use fewer variables or subscales.'
             )
         tolerance = options.tolerance
+
+
+def _covariance_groups(conditioning: ConditioningSet, variable: str) -> Integers:
+    background = pd.DataFrame() if conditioning.background is None else conditioning.background
+    name = expand([variable], list(background), where="[conditioning] covariance_by")[0]
+    return pd.Categorical(background[name]).codes
 
 
 def _codes(labels: ArrayLike, n_students: int, kind: str) -> Integers:

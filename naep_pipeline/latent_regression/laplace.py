@@ -39,8 +39,7 @@ class Laplace:
         self._mode: Floats | None = None
 
     def moments(self, prior: Prior) -> tuple[Floats, Floats]:
-        if self._mode is None:
-            self._mode = prior.mean.copy()
+        self._mode = (prior.mean if self._mode is None else self._mode).copy()
         precision = np.linalg.inv(prior.covariance)[prior.group] / prior.spread[:, None, None]
         derivatives = np.empty((5, *prior.mean.shape))
         _find_modes(self._spline, self._origin, self._spacing, prior.mean, precision, self._mode, derivatives)

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from naep_pipeline.compiled import Floats
+from naep_pipeline.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +46,23 @@ class Parameters:
         """`(n_groups, n_scales, n_scales)`: each times its transpose is a group's covariance."""
         values, vectors = np.linalg.eigh(self.departures)
         return self.root @ (vectors * np.exp(values / 2)[:, None]) @ vectors.mT
+
+    def require_same_model(self, other: Self) -> None:
+        """Refuse these as starting values for a model of another size."""
+        counted = {
+            "log_sd": "scales",
+            "coefficients": "predictors",
+            "school_effects": "schools",
+            "log_spreads": "groups with a variance of their own",
+            "departures": "covariance matrices",
+        }
+        for field, things in counted.items():
+            mine, theirs = len(getattr(self, field)), len(getattr(other, field))
+            if mine != theirs:
+                raise InputError(
+                    f"`start` is of a model with {mine} {things}, and this one has {theirs}. Start from a fit of the "
+                    "same model, or leave it out."
+                )
 
     def flatten(self) -> Floats:
         return np.concatenate([getattr(self, field.name).ravel() for field in fields(self)])

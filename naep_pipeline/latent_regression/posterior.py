@@ -24,7 +24,10 @@ class Prior(NamedTuple):
 
 
 class Posterior(Protocol):
-    """A kernel serves a fixed set of students, and may carry its approximations from one EM step to the next."""
+    """A kernel serves a fixed set of students, and may carry its approximations from one EM step to the next.
+
+    It replaces them and never writes into them, so that using a shallow copy leaves the original as it was.
+    """
 
     def moments(self, prior: Prior) -> tuple[Floats, Floats]:
         """The posterior means `(n_students, n_scales)` and covariances `(n_students, n_scales, n_scales)`."""

@@ -19,6 +19,7 @@ from naep_pipeline.linking.checks import drift, weaknesses
 from naep_pipeline.linking.jackknife import leave_out, multiplier
 from naep_pipeline.linking.options import ROUTES
 from naep_pipeline.parallel import threads
+from naep_pipeline.summary import Summarised
 
 Forms = Mapping[str, ItemParameters]
 MAX_FORMS = 300
@@ -26,8 +27,8 @@ MAX_LINKS = 5_000
 _COLUMNS = ["from", "to", "slope", "intercept", "se_slope", "se_intercept", "method", "path", "anchors", "flag"]
 
 
-@dataclass(frozen=True, eq=False)
-class Linking:
+@dataclass(frozen=True, eq=False, repr=False)
+class Linking(Summarised):
     """constants: a row for each form but the base. drift: a row for each anchor of each direct link that was used.
     items: every form's parameters on the base's metric. Each has `scale` where the forms have several.
     """
@@ -35,6 +36,12 @@ class Linking:
     constants: pd.DataFrame
     drift: pd.DataFrame
     items: pd.DataFrame
+
+    def _summary(self) -> str:
+        return f"{len(self.constants):,} sets of constants, {len(self.items):,} items"
+
+    def _main_table(self) -> pd.DataFrame:
+        return self.constants
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,12 +9,12 @@ from typing import Any
 import pandas as pd
 
 from naep_pipeline.comparison import tabulate
-from naep_pipeline.conditioning.conditioning_set import resolve_terms
-from naep_pipeline.data import input_files
+from naep_pipeline.data import expand, input_files
 from naep_pipeline.disclosure import Rounding, blanket_rounding, plan_rounding, publishable_tables
 from naep_pipeline.disclosure.rounding import ROW_KEYS
 from naep_pipeline.errors import InputError
 from naep_pipeline.estimation import ReportOptions
+from naep_pipeline.estimation.modelled import REFIT
 from naep_pipeline.imputation import Imputation, ScaleOptions, to_reporting_scale
 from naep_pipeline.parallel import map_threads, threads
 from naep_pipeline.reporting import Results, write_outputs
@@ -68,25 +68,16 @@ class Run(Results):
         if self.imputation is None:
             assessment = replace(assessment, students=self._read_again(options))
         else:
-            self._require_modelled(options)
+            self._require_known(options)
         options = options.expanded(list(assessment.students.columns))
         return dated(tabulate(self.plausible_values.values, assessment, self.spec.design, options), self.spec.year)
 
-    def _require_modelled(self, report: ReportOptions) -> None:
-        columns, model = self.assessment.students.columns, self.spec.conditioning
-        remedy = (
-            "Plausible values understate differences that their model did not hold. Add it to [report] in the spec "
-            "and run again into the same folder: the calibration is reused, and the model is refitted."
-        )
-        keyed = model.model_copy(update={"key_variables": "direct"})
-        held = resolve_terms(columns, keyed, self.spec.report.expanded(list(columns)).terms)[0]
+    def _require_known(self, report: ReportOptions) -> None:
+        columns = list(self.assessment.students)
         try:
-            wanted = resolve_terms(columns, keyed, report.expanded(list(columns)).terms)[0]
+            expand(report.expanded(columns).variables, columns, "[report]")
         except InputError as error:
-            raise InputError(f"{error}\nThe population model never saw that variable. {remedy}") from None
-        for term in wanted:
-            if term not in held:
-                raise InputError(f"{' × '.join(term)} did not enter the population model directly. {remedy}")
+            raise InputError(f"{error}\nThe population model never saw that variable. {REFIT}") from None
 
     def _read_again(self, report: ReportOptions) -> pd.DataFrame:
         """The background variables, from the saved run if it has them, and else from the unchanged data files."""
@@ -137,6 +128,9 @@ def read_run(folder: Path) -> Run:
     manifest = whole_manifest(folder)
     spec = validate_options(Spec, manifest["spec"], str(folder / MANIFEST))
     assessment, link, imputation = (load_stage(name, folder) for name in ("assessment", "link", "imputation"))
+    if imputation:
+        columns = assessment.students.columns
+        imputation = imputation.of_model(columns, spec.population_model(), spec.key_terms(assessment))
     theta = imputation.theta if imputation else assessment.supplied_values
     defined = link.scales if link else spec.scales
     scales = {

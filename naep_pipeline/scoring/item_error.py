@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from naep_pipeline.alignment import aligned
 from naep_pipeline.calibration import Calibration
 from naep_pipeline.compiled import Floats, Integers
 from naep_pipeline.errors import InputError
@@ -55,6 +56,7 @@ class ItemError:
         item = pd.Index(items.names).get_indexer(covariance.index.get_level_values(0))
         kind = pd.Index(list(nudged)).get_indexer(covariance.index.get_level_values(1))
         own = (item >= 0) & (kind >= 0)
+        covariance = aligned(covariance.T, covariance.index, "the covariance's columns").T
         return cls(item[own], np.array(by_name)[kind[own], item[own]], covariance.to_numpy()[np.ix_(own, own)])
 
     def variance(self, scores: Floats, influence: Floats) -> Floats:

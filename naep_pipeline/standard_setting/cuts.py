@@ -15,14 +15,21 @@ from naep_pipeline.errors import InputError, suggest
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.items.cells import with_standard_headers
 from naep_pipeline.standard_setting.locations import invert
+from naep_pipeline.summary import Summarised
 
 
-@dataclass(frozen=True, eq=False)
-class Cuts:
+@dataclass(frozen=True, eq=False, repr=False)
+class Cuts(Summarised):
     """table: `method, level, cut, se, judges`, the lowest level first. judges: `method, level, judge, cut`."""
 
     table: pd.DataFrame
     judges: pd.DataFrame
+
+    def _summary(self) -> str:
+        return f"{self.table['level'].nunique()} levels, from {self.judges['judge'].nunique()} judges"
+
+    def _main_table(self) -> pd.DataFrame:
+        return self.table
 
 
 def read_ratings(path: Path) -> pd.DataFrame:

@@ -18,6 +18,7 @@ from naep_pipeline.linking.anchors import LIKELIHOOD, Line
 from naep_pipeline.linking.checks import drift, weaknesses
 from naep_pipeline.linking.jackknife import leave_out, multiplier
 from naep_pipeline.parallel import threads
+from naep_pipeline.summary import Summarised
 from naep_pipeline.weights import relative_weights
 
 _EARLIER = "the earlier year's "
@@ -45,8 +46,8 @@ class EarlierYear:
         return slope * mean + intercept, slope * sd
 
 
-@dataclass(frozen=True, eq=False)
-class YearLink:
+@dataclass(frozen=True, eq=False, repr=False)
+class YearLink(Summarised):
     """calibration: this year's items and populations. scales: what takes θ on their metric to the reporting scales.
 
     deviations: `scale, unit, shift, stretch`, the jackknife's changes to this year's scores, whose squares sum to
@@ -60,6 +61,12 @@ class YearLink:
     anchors: pd.DataFrame = field(default_factory=pd.DataFrame)
     curves: pd.DataFrame = field(default_factory=pd.DataFrame)
     flags: dict[str, str] = field(default_factory=dict)
+
+    def _summary(self) -> str:
+        return f"{', '.join(self.scales)}, by {len(self.anchors):,} anchors"
+
+    def _main_table(self) -> pd.DataFrame:
+        return self.anchors
 
 
 @threads()
@@ -179,7 +186,7 @@ def _concurrent(
     responses = pd.concat([before.calibration_responses.rename(columns=names), later.calibration_responses])
     items = pd.concat([later.items, before.items.assign(item=list(names.values()))]).drop_duplicates("item")
     # Each year counts by its number of students, whatever the unit of its weights.
-    weights = np.concatenate([relative_weights(year.sample.weight, len(year)) for year in (before, later)])
+    weights = np.concatenate([relative_weights(year.sample.weight, year.students.index) for year in (before, later)])
     old, new = (
         np.full(len(year), ALL, object) if options.populations == "pooled" else np.asarray(year.jurisdiction, object)
         for year in (before, later)

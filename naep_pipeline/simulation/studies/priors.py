@@ -21,7 +21,8 @@ from naep_pipeline.errors import InputError
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.options import Options, SpecPath
 from naep_pipeline.scoring import ScoreOptions, score
-from naep_pipeline.simulation.studies import Study, run_study
+from naep_pipeline.simulation.studies.runner import run_study
+from naep_pipeline.simulation.studies.spec import Study
 
 _Share = Annotated[float, Field(ge=0, le=0.99)]
 _MEAN, _SD = np.array([-0.26, 0.06, -2.08]), np.array([0.32, 1.12, 1.50])  # of log a, b and logit c
