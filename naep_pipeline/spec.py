@@ -28,29 +28,45 @@ SavedRun = Annotated[SpecPath, AfterValidator(lambda path: path if path.name == 
 
 
 class _Years(Options):
-    years: dict[Year, dict[str, Any]] = Field(min_length=1, max_length=50)
+    years: dict[Year, dict[str, Any]] = Field(
+        min_length=1, max_length=50, description="The keys that are particular to each year."
+    )
 
 
 class Spec(Options):
-    version: Literal[1] = 1
-    title: str = "Assessment results"
-    seed: int = Field(0, ge=0)
-    year: Year | None = None
-    earlier: SerializeAsAny[SavedRun | InstanceOf[Options] | None] = None  # or the earlier year's Spec
-    trend: TrendOptions = Field(default_factory=TrendOptions)
-    data: DataOptions
-    design: DesignOptions = Field(default_factory=DesignOptions)
-    items: ItemOptions | None = None
-    calibration: CalibrationOptions = Field(default_factory=CalibrationOptions)
-    diagnostics: DiagnosticOptions = Field(default_factory=DiagnosticOptions)
-    scales: dict[str, ScaleOptions] = Field(default_factory=dict)
-    conditioning: PopulationModelOptions = Field(default_factory=PopulationModelOptions)
-    plausible_values: PlausibleValueOptions = Field(default_factory=PlausibleValueOptions)
-    report: ReportOptions = Field(default_factory=ReportOptions)
-    standard_setting: StandardSettingOptions | None = None
-    direct_estimation: DirectOptions | None = None
-    total_error: TotalErrorOptions | None = None
-    output: OutputOptions = Field(default_factory=OutputOptions)
+    version: Literal[1] = Field(default=1, description="Of the spec's format.")
+    title: str = Field(default="Assessment results", description="Of the report.")
+    seed: int = Field(default=0, ge=0, description="Of the plausible values.")
+    year: Year | None = Field(default=None, description="The year of these data, in a trend.")
+    earlier: SerializeAsAny[SavedRun | InstanceOf[Options] | None] = Field(
+        default=None, description="The earlier year's saved run, or its Spec."
+    )
+    trend: TrendOptions = Field(default_factory=TrendOptions, description="How this year is linked to the earlier one.")
+    data: DataOptions = Field(description="The students' files.")
+    design: DesignOptions = Field(default_factory=DesignOptions, description="The weights and the sample design.")
+    items: ItemOptions | None = Field(default=None, description="The item table and the scoring rules.")
+    calibration: CalibrationOptions = Field(
+        default_factory=CalibrationOptions, description="How item parameters are estimated."
+    )
+    diagnostics: DiagnosticOptions = Field(
+        default_factory=DiagnosticOptions, description="Checks of the items and their models."
+    )
+    scales: dict[str, ScaleOptions] = Field(default_factory=dict, description="The reporting scales, by name.")
+    conditioning: PopulationModelOptions = Field(
+        default_factory=PopulationModelOptions, description="The population model."
+    )
+    plausible_values: PlausibleValueOptions = Field(
+        default_factory=PlausibleValueOptions, description="How plausible values are drawn."
+    )
+    report: ReportOptions = Field(default_factory=ReportOptions, description="The tables, tests and reporting rules.")
+    standard_setting: StandardSettingOptions | None = Field(default=None, description="Item maps and cut scores.")
+    direct_estimation: DirectOptions | None = Field(
+        default=None, description="Group results without plausible values, too."
+    )
+    total_error: TotalErrorOptions | None = Field(
+        default=None, description="Standard errors that include model fitting and item sampling."
+    )
+    output: OutputOptions = Field(default_factory=OutputOptions, description="The files that a run writes.")
 
     @model_validator(mode="before")
     @classmethod

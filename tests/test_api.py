@@ -1,10 +1,12 @@
 """The stages, called one at a time, cannot be given rows or variables that would make their numbers wrong."""
 
 import pickle
+import pkgutil
 import re
 import subprocess
 import sys
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -30,6 +32,7 @@ from naep_pipeline.imputation import (
     to_reporting_scale,
 )
 from naep_pipeline.latent_regression import PopulationModelOptions, fit_latent_regression
+from naep_pipeline.options import Options
 from naep_pipeline.scoring import score
 
 ROOT = Path(__file__).parents[1]
@@ -205,3 +208,15 @@ def test_results_print_a_line_and_display_a_table(stages):
         assert re.fullmatch(rf"<{type(result).__name__}: .{{5,120}}>", repr(result))
         assert "<table" in result._repr_html_()
     assert repr(run.assessment) == "<Assessment: 2,000 students, 48 items, 6 background variables>"
+
+
+def test_every_option_has_a_description():
+    for module in pkgutil.walk_packages(naep_pipeline.__path__, "naep_pipeline."):
+        if not module.name.endswith("__main__"):
+            import_module(module.name)
+    kinds = Options.__subclasses__()
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    ours = [kind for kind in kinds if kind.__module__.startswith("naep_pipeline.")]
+    assert naep_pipeline.Spec in ours
+    assert [(kind, name) for kind in ours for name, key in kind.model_fields.items() if not key.description] == []

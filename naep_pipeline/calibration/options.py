@@ -14,25 +14,47 @@ Learner = Literal["ridge", "random-forest", "gradient-boosting"]
 class PriorOptions(Options):
     """Each pair is a mean and an SD. The defaults are BILOG's, with its optional prior on b switched on."""
 
-    log_slope: _Normal | Literal["none"] = (0.0, 0.5)  # of a as stated with D = 1.7
-    difficulty: _Normal | Literal["none"] = (0.0, 2.0)
-    guessing_weight: float = Field(default=20.0, ge=0)  # of a beta prior whose mode is 1 / options
-    logit_guessing: _Normal | None = None  # takes the beta prior's place
-    ceiling_weight: float = Field(default=20.0, ge=0)  # of a beta prior whose mode is `ceiling`
-    ceiling: float = Field(default=0.95, gt=0.5, lt=1)
-    logit_ceiling: _Normal | None = None  # takes the beta prior's place
-    max_slope: PositiveFloat | Literal["none"] = 4.0  # a soft limit on a, which two copies of one item would pass
+    log_slope: _Normal | Literal["none"] = Field(
+        default=(0.0, 0.5), description="Mean and SD of the normal prior on ln a, with D = 1.7."
+    )
+    difficulty: _Normal | Literal["none"] = Field(
+        default=(0.0, 2.0), description="Mean and SD of the normal prior on b."
+    )
+    guessing_weight: float = Field(
+        default=20.0, ge=0, description="Weight of a beta prior on c, whose mode is 1 / options."
+    )
+    logit_guessing: _Normal | None = Field(
+        default=None, description="Mean and SD of a normal prior on logit c, in place of the beta prior."
+    )
+    ceiling_weight: float = Field(
+        default=20.0, ge=0, description="Weight of a beta prior on d, whose mode is `ceiling`."
+    )
+    ceiling: float = Field(default=0.95, gt=0.5, lt=1, description="Mode of the beta prior on the upper asymptote d.")
+    logit_ceiling: _Normal | None = Field(
+        default=None, description="Mean and SD of a normal prior on logit d, in place of the beta prior."
+    )
+    max_slope: PositiveFloat | Literal["none"] = Field(
+        default=4.0, description="A soft limit on a, which two copies of one item would pass."
+    )
 
 
 class InformativePriorOptions(Options):
     """Where a normal prior on `(log a, b, logit c)` comes from. The residuals' keys are in that order."""
 
-    pool: SpecPath | None = None
-    predictions: SpecPath | None = None
-    residual_sd: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
-    residual_correlations: tuple[_Correlation, _Correlation, _Correlation] = (0.0, 0.0, 0.0)  # ab, ac, bc
-    features: SpecPath | None = None
-    learner: Learner = "ridge"
+    pool: SpecPath | None = Field(default=None, description="A parameter table of 10 or more calibrated items.")
+    predictions: SpecPath | None = Field(
+        default=None, description="A table of `item` and any of its predicted a, b and c."
+    )
+    residual_sd: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = Field(
+        default=None, description="SDs of the predictions' errors in ln a, b and logit c."
+    )
+    residual_correlations: tuple[_Correlation, _Correlation, _Correlation] = Field(
+        default=(0.0, 0.0, 0.0), description="Correlations of those errors: a with b, a with c, and b with c."
+    )
+    features: SpecPath | None = Field(
+        default=None, description="A table of item features, from which to learn the predictions."
+    )
+    learner: Learner = Field(default="ridge", description="The method that learns them.")
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -48,14 +70,28 @@ class InformativePriorOptions(Options):
 
 
 class CalibrationOptions(Options):
-    fixed: SpecPath | None = None
-    unanchored: list[str] = Field(default_factory=list)  # scales with a slope and intercept but no fixed item
-    priors: Literal["bilog", "none"] | PriorOptions = "bilog"
-    informative: InformativePriorOptions | None = None
-    populations: Literal["jurisdiction", "pooled"] = "jurisdiction"
-    distribution: Literal["normal", "multinomial"] = "normal"
-    standard_errors: bool = True
-    D: PositiveFloat = 1.7
-    nodes: Annotated[int, Field(ge=15, le=1001)] | None = None  # by default, as many as the longest test needs
-    tolerance: float = Field(default=1e-4, gt=0, le=1e-2)
-    max_iterations: int = Field(default=3000, ge=1)
+    fixed: SpecPath | None = Field(default=None, description="A table of item parameters to hold. They set the metric.")
+    unanchored: list[str] = Field(
+        default_factory=list, description="Scales meant to have a slope and intercept but no fixed item."
+    )
+    priors: Literal["bilog", "none"] | PriorOptions = Field(
+        default="bilog", description="The priors on item parameters."
+    )
+    informative: InformativePriorOptions | None = Field(
+        default=None, description="Priors from an item pool or from predictions."
+    )
+    populations: Literal["jurisdiction", "pooled"] = Field(
+        default="jurisdiction", description="Who shares an ability distribution."
+    )
+    distribution: Literal["normal", "multinomial"] = Field(
+        default="normal", description="The shape of each ability distribution."
+    )
+    standard_errors: bool = Field(default=True, description="Whether to estimate the parameters' covariance.")
+    D: PositiveFloat = Field(default=1.7, description="The scaling constant of the estimated items.")
+    nodes: Annotated[int, Field(ge=15, le=1001)] | None = Field(
+        default=None, description="Quadrature points. By default, as many as the longest test needs."
+    )
+    tolerance: float = Field(
+        default=1e-4, gt=0, le=1e-2, description="The largest remaining distance of a coefficient from the optimum."
+    )
+    max_iterations: int = Field(default=3000, ge=1, description="A fit that has not converged by then stops the run.")

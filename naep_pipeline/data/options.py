@@ -21,81 +21,123 @@ _CONVENTIONS["pirls"] = _CONVENTIONS["pisa-2012"] = _CONVENTIONS["timss"]
 class TableOptions(Options):
     """How to open a file, where it does not say so itself."""
 
-    sheet: str | None = None
-    encoding: str | None = None
+    sheet: str | None = Field(default=None, description="The sheet of a workbook.")
+    encoding: str | None = Field(default=None, description="The text encoding, such as cp1251.")
 
 
 class FileOptions(TableOptions):
-    layout: SpecPath | None = None
+    layout: SpecPath | None = Field(default=None, description="A NAEP .fr2 layout, or a SAS catalog.")
 
 
 class JoinOptions(FileOptions):
     """One `[[data.joins]]`. `on` names the keys, or maps the students' column to the joined file's."""
 
-    file: Paths
-    on: Annotated[str | list[str] | dict[str, str], Field(min_length=1)]
-    cardinality: Literal["many-to-one", "one-to-one", "many-to-many"] = "many-to-one"
-    prefix: str = ""
-    min_match_rate: float = Field(default=0.5, gt=0, le=1)
+    file: Paths = Field(description="The file or files to join.")
+    on: Annotated[str | list[str] | dict[str, str], Field(min_length=1)] = Field(
+        description="The key columns, or a map from the students' columns to the file's."
+    )
+    cardinality: Literal["many-to-one", "one-to-one", "many-to-many"] = Field(
+        default="many-to-one", description="How many students and rows may share a key."
+    )
+    prefix: str = Field(default="", description="Put before the file's column names.")
+    min_match_rate: float = Field(
+        default=0.5, gt=0, le=1, description="The least share of students that must find a row."
+    )
 
 
 class LongOptions(FileOptions):
     """`[data.responses]`: a row for each student and item. Without `file`, the students' file itself is long."""
 
-    file: Paths | None = None
-    id: Names | None = None
-    item: str = "item"
-    response: str = "response"
+    file: Paths | None = Field(default=None, description="The responses, with a row for each student and item.")
+    id: Names | None = Field(default=None, description="The student's id in that file. By default, as in [data].")
+    item: str = Field(default="item", description="The column of item names.")
+    response: str = Field(default="response", description="The column of answers or scores.")
 
 
 class StudentOptions(Options):
     """The keys of `[data]` that name no file."""
 
-    id: Names | None = None
-    jurisdiction: str | None = None
-    keep: dict[str, Annotated[Codes, Field(min_length=1)]] = Field(default_factory=dict)
-    labels: dict[str, dict[str, str]] = Field(default_factory=dict)
-    missing: dict[str, Codes] = Field(default_factory=dict)
-    as_given: list[str] = Field(default_factory=list)  # columns whose odd-looking values are meant
+    id: Names | None = Field(default=None, description="The column or columns that identify a student.")
+    jurisdiction: str | None = Field(default=None, description="The column of the state or country.")
+    keep: dict[str, Annotated[Codes, Field(min_length=1)]] = Field(
+        default_factory=dict, description="For each of these columns, the codes or labels to keep."
+    )
+    labels: dict[str, dict[str, str]] = Field(
+        default_factory=dict, description="For each of these columns, the label of each code."
+    )
+    missing: dict[str, Codes] = Field(
+        default_factory=dict, description="For each of these columns, the codes that mean missing."
+    )
+    as_given: list[str] = Field(default_factory=list, description="Columns whose odd-looking values are meant.")
 
 
 class DataOptions(FileOptions, StudentOptions):
-    students: Paths
-    responses: LongOptions | None = None
-    joins: list[JoinOptions] = Field(default_factory=list)
+    students: Paths = Field(description="A file, a list of files, or a name with *. Several are stacked.")
+    responses: LongOptions | None = Field(default=None, description="Responses in long form.")
+    joins: list[JoinOptions] = Field(default_factory=list, description="School, teacher or other files to join.")
 
 
 class DesignOptions(Options):
     """What is left as None follows `preset`, which `estimation` resolves."""
 
-    preset: Literal["naep", "timss", "pirls", "pisa"] | None = None
-    method: Literal["jk2", "jk2-full", "jk1", "brr", "fay", "bootstrap"] | None = None
-    weight: str | None = None
-    replicate_weights: str | list[str] | None = None
-    stratum: str | None = None
-    unit: str | None = None
-    school: str | None = None
-    shared_strata: bool | None = None  # whether a stratum's code means one stratum in every jurisdiction
-    fay_factor: float | None = Field(default=None, ge=0, lt=1)
-    multiplier: float | None = Field(default=None, gt=0)
-    sampling_variance: Literal["first", "all"] | None = None
-    degrees_of_freedom: Literal["johnson-rust", "satterthwaite", "replicates", "combined"] | None = None
-    percentile_intervals: Literal["averaged", "standard-error"] | None = None
+    preset: Literal["naep", "timss", "pirls", "pisa"] | None = Field(
+        default=None, description="A programme whose conventions give the defaults."
+    )
+    method: Literal["jk2", "jk2-full", "jk1", "brr", "fay", "bootstrap"] | None = Field(
+        default=None, description="The replication method."
+    )
+    weight: str | None = Field(default=None, description="The column of full-sample weights.")
+    replicate_weights: str | list[str] | None = Field(
+        default=None, description="Their columns, as a pattern or a list."
+    )
+    stratum: str | None = Field(default=None, description="The column of variance strata.")
+    unit: str | None = Field(default=None, description="The column of sampling units within strata.")
+    school: str | None = Field(default=None, description="The column of schools.")
+    shared_strata: bool | None = Field(
+        default=None, description="Whether a stratum's code means one stratum in every jurisdiction."
+    )
+    fay_factor: float | None = Field(
+        default=None, ge=0, lt=1, description="The factor of Fay's method. By default 0.5."
+    )
+    multiplier: float | None = Field(
+        default=None, gt=0, description="Of each replicate's squared deviation, in place of the method's."
+    )
+    sampling_variance: Literal["first", "all"] | None = Field(
+        default=None, description="Which plausible values give the sampling variance."
+    )
+    degrees_of_freedom: Literal["johnson-rust", "satterthwaite", "replicates", "combined"] | None = Field(
+        default=None, description="The rule for degrees of freedom."
+    )
+    percentile_intervals: Literal["averaged", "standard-error"] | None = Field(
+        default=None, description="How a percentile's interval is formed."
+    )
 
 
 class ScoringOptions(Options):
     """The keys of `[items]` that name no file. What is left as None follows `rules`, and that the design's preset."""
 
-    rules: Literal["naep", "timss", "pirls", "pisa", "pisa-2012"] | None = None
-    omitted: Literal["fractional", "wrong", "ignore"] | None = None
-    not_reached: Literal["ignore", "wrong", "ignore-in-calibration"] | None = None
-    omitted_codes: Codes = Field(default_factory=list)
-    not_reached_codes: Codes = Field(default_factory=list)
-    not_presented_codes: Codes = Field(default_factory=list)
-    blanks: Literal["not-presented", "by-position"] | None = None
-    first_trailing_blank: Literal["not-reached", "omitted"] | None = None
-    booklet: str | None = None
-    booklets: dict[str, list[int | str | list[int | str]]] = Field(default_factory=dict)
+    rules: Literal["naep", "timss", "pirls", "pisa", "pisa-2012"] | None = Field(
+        default=None, description="A programme whose treatment of missing responses gives the defaults."
+    )
+    omitted: Literal["fractional", "wrong", "ignore"] | None = Field(
+        default=None, description="How an omitted item is scored."
+    )
+    not_reached: Literal["ignore", "wrong", "ignore-in-calibration"] | None = Field(
+        default=None, description="How an item that was not reached is scored."
+    )
+    omitted_codes: Codes = Field(default_factory=list, description="Codes that mean omitted, on any item.")
+    not_reached_codes: Codes = Field(default_factory=list, description="Codes that mean not reached, on any item.")
+    not_presented_codes: Codes = Field(default_factory=list, description="Codes that mean not presented, on any item.")
+    blanks: Literal["not-presented", "by-position"] | None = Field(
+        default=None, description="What a blank response means."
+    )
+    first_trailing_blank: Literal["not-reached", "omitted"] | None = Field(
+        default=None, description="What the first of a block's trailing blanks means."
+    )
+    booklet: str | None = Field(default=None, description="The column of booklets.")
+    booklets: dict[str, list[int | str | list[int | str]]] = Field(
+        default_factory=dict, description="Each booklet's blocks, in order."
+    )
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -120,4 +162,4 @@ class ScoringOptions(Options):
 
 
 class ItemOptions(TableOptions, ScoringOptions):
-    table: SpecPath
+    table: SpecPath = Field(description="The item table, with a row for each item.")

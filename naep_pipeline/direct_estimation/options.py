@@ -2,8 +2,10 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from naep_pipeline.options import Options
 
 
 class DirectOptions(Options):
-    variance: Literal["taylor", "replicate"] = "taylor"
+    variance: Literal["taylor", "replicate"] = Field(default="taylor", description="The method for standard errors.")

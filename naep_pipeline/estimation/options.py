@@ -18,10 +18,10 @@ JURISDICTION = "jurisdiction"
 class Gap(Options):
     """`group` minus `versus`, compared between the groups of `across`, or between jurisdictions."""
 
-    variable: str
-    group: Label
-    versus: Label
-    across: str = JURISDICTION
+    variable: str = Field(description="The variable whose groups form the gap.")
+    group: Label = Field(description="The gap is this group's result less that of `versus`.")
+    versus: Label = Field(description="The group that is subtracted.")
+    across: str = Field(default=JURISDICTION, description="The variable between whose groups the gap is compared.")
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
@@ -33,27 +33,31 @@ class Gap(Options):
 class Family(Options):
     """The comparisons that match every list given here are adjusted together."""
 
-    name: str = Field(min_length=1)
-    kind: list[Kind] | None = None
-    jurisdiction: list[Label] | None = None
-    scale: list[str] | None = None
-    variable: list[str] | None = None
-    statistic: list[str] | None = None
-    involving: list[Label] | None = None
+    name: str = Field(min_length=1, description="The family's name in the tables.")
+    kind: list[Kind] | None = Field(default=None, description="The kinds of comparison that belong.")
+    jurisdiction: list[Label] | None = Field(default=None, description="The jurisdictions whose comparisons belong.")
+    scale: list[str] | None = Field(default=None, description="The scales whose comparisons belong.")
+    variable: list[str] | None = Field(default=None, description="The variables whose comparisons belong.")
+    statistic: list[str] | None = Field(default=None, description="The statistics whose comparisons belong.")
+    involving: list[Label] | None = Field(default=None, description="Groups, one of which must be on either side.")
 
 
 class Regression(Options):
     """Linear in `scale`; logistic for reaching `at_or_above`, or for being in the `event` group of `outcome`."""
 
-    name: str | None = None
-    scale: str | None = None
-    predictors: list[str] = Field(default_factory=list)
-    continuous: list[str] = Field(default_factory=list)
-    predictor_scales: list[str] = Field(default_factory=list)
-    reference: dict[str, Label] = Field(default_factory=dict)
-    at_or_above: str | float | None = None
-    outcome: str | None = None
-    event: Label | None = None
+    name: str | None = Field(default=None, description="The model's name in the tables. By default, its formula.")
+    scale: str | None = Field(default=None, description="The outcome. By default the composite, or the only scale.")
+    predictors: list[str] = Field(default_factory=list, description="Categorical predictors.")
+    continuous: list[str] = Field(default_factory=list, description="Numeric predictors.")
+    predictor_scales: list[str] = Field(default_factory=list, description="Scales that are predictors.")
+    reference: dict[str, Label] = Field(
+        default_factory=dict, description="Each categorical predictor's reference group."
+    )
+    at_or_above: str | float | None = Field(
+        default=None, description="A level or score, for a logistic model of reaching it."
+    )
+    outcome: str | None = Field(default=None, description="A background variable, for a logistic model of `event`.")
+    event: Label | None = Field(default=None, description="The group of `outcome` whose odds are modelled.")
 
     @model_validator(mode="after")
     def _one_outcome(self) -> Self:
@@ -73,42 +77,66 @@ class Regression(Options):
 class Correlation(Options):
     """Every pair among the scales (all of them by default) and continuous variables, within each group of `by`."""
 
-    scales: list[str] | None = None
-    continuous: list[str] = Field(default_factory=list)
-    by: list[str] = Field(default_factory=list)
+    scales: list[str] | None = Field(default=None, description="The scales to correlate. By default, all.")
+    continuous: list[str] = Field(default_factory=list, description="Numeric variables to correlate too.")
+    by: list[str] = Field(default_factory=list, description="Variables within whose groups to correlate as well.")
 
 
 class ReportOptions(Options):
     """Thresholds left as None follow the design's preset."""
 
-    by: list[str] = Field(default_factory=list)
-    cross: list[Annotated[list[str], Field(min_length=2)]] = Field(default_factory=list)
-    exclude_groups: list[Label] = Field(default_factory=list)
-    aggregates: dict[str, Annotated[list[Label], Field(min_length=1)]] = Field(default_factory=dict)
-    percentiles: list[Annotated[float, Field(gt=0, lt=100)]] = Field(default_factory=lambda: [10.0, 25, 50, 75, 90])
-    achievement_levels: dict[str, float] = Field(default_factory=dict)
-    level_scales: list[str] | None = None
-    regressions: list[Regression] = Field(default_factory=list)
-    correlations: list[Correlation] = Field(default_factory=list)
+    by: list[str] = Field(default_factory=list, description="The reporting variables, with one table each.")
+    cross: list[Annotated[list[str], Field(min_length=2)]] = Field(
+        default_factory=list, description="Lists of variables to cross."
+    )
+    exclude_groups: list[Label] = Field(default_factory=list, description="Labels to treat like a missing answer.")
+    aggregates: dict[str, Annotated[list[Label], Field(min_length=1)]] = Field(
+        default_factory=dict, description="Further populations, each made of jurisdictions."
+    )
+    percentiles: list[Annotated[float, Field(gt=0, lt=100)]] = Field(
+        default_factory=lambda: [10.0, 25, 50, 75, 90], description="The percentiles to estimate."
+    )
+    achievement_levels: dict[str, float] = Field(default_factory=dict, description="Each level's cut score.")
+    level_scales: list[str] | None = Field(
+        default=None, description="The scales of those cuts. By default the composite, or the only one."
+    )
+    regressions: list[Regression] = Field(default_factory=list, description="Linear and logistic models to fit.")
+    correlations: list[Correlation] = Field(default_factory=list, description="Sets of variables to correlate.")
 
-    min_students: int | None = Field(default=None, ge=1)
-    min_schools: int = Field(default=5, ge=1)
-    min_strata: int | None = Field(default=None, ge=1)
-    min_remainder: int = Field(default=0, ge=0)
-    protect_below: int = Field(default=5, ge=5)
-    max_size_cv: float = Field(default=0.2, gt=0)
-    test_extreme_percentages: bool = False
+    min_students: int | None = Field(default=None, ge=1, description="A smaller group is suppressed.")
+    min_schools: int = Field(default=5, ge=1, description="A group in fewer schools is suppressed.")
+    min_strata: int | None = Field(default=None, ge=1, description="A group in fewer strata is suppressed.")
+    min_remainder: int = Field(
+        default=0, ge=0, description="Suppresses a part where a whole less its parts leaves fewer students."
+    )
+    protect_below: int = Field(
+        default=5, ge=5, description="Nothing that is published reveals a result for fewer students."
+    )
+    max_size_cv: float = Field(
+        default=0.2, gt=0, description="A group whose size has a larger CV is flagged as unstable."
+    )
+    test_extreme_percentages: bool = Field(
+        default=False, description="Whether percentages very near 0 or 100 are tested."
+    )
 
-    compare: list[str] | None = None
-    effect_sizes: bool = False
-    versus_whole: list[str] = Field(default_factory=list)
-    gaps: list[Gap] = Field(default_factory=list)
-    jurisdiction_pairs_by: list[str] = Field(default_factory=list)
-    independent_jurisdictions: bool | None = None
-    max_pairwise_groups: int = Field(default=100, ge=2)
-    alpha: float = Field(default=0.05, gt=0, lt=0.5)
-    adjustment: Adjustment = "benjamini-hochberg"
-    families: list[Family] = Field(default_factory=list)
+    compare: list[str] | None = Field(default=None, description="The statistics to compare, with * patterns.")
+    effect_sizes: bool = Field(default=False, description="Whether to add standardised differences of means.")
+    versus_whole: list[str] = Field(
+        default_factory=list, description="Variables whose groups are tested against their jurisdiction."
+    )
+    gaps: list[Gap] = Field(default_factory=list, description="Gaps to compare between groups or jurisdictions.")
+    jurisdiction_pairs_by: list[str] = Field(
+        default_factory=list, description="Variables in whose groups jurisdictions are compared too."
+    )
+    independent_jurisdictions: bool | None = Field(
+        default=None, description="Whether jurisdictions are compared as independent samples."
+    )
+    max_pairwise_groups: int = Field(
+        default=100, ge=2, description="The most groups of one variable that are compared in pairs."
+    )
+    alpha: float = Field(default=0.05, gt=0, lt=0.5, description="The level of tests, and one minus that of intervals.")
+    adjustment: Adjustment = Field(default="benjamini-hochberg", description="The adjustment for multiple comparisons.")
+    families: list[Family] = Field(default_factory=list, description="Families of tests, in place of the default ones.")
 
     @field_validator("percentiles")
     @classmethod

@@ -8,21 +8,25 @@ from naep_pipeline.options import Options
 
 
 class PlausibleValueOptions(Options):
-    count: int = Field(20, ge=1, le=500)
-    draws: Literal["posterior", "normal"] = "posterior"
-    skewed_residuals: bool = True
+    count: int = Field(default=20, ge=1, le=500, description="Plausible values for each student and scale.")
+    draws: Literal["posterior", "normal"] = Field(
+        default="posterior", description="From the true posterior or, as in NAEP, a normal one."
+    )
+    skewed_residuals: bool = Field(default=True, description="Whether posterior draws allow for skewed residuals.")
 
 
 class ScaleOptions(Options):
     """A reporting scale: set to a `mean` and `sd`, or `slope * θ + intercept`, or read from the file's columns."""
 
-    weight: PositiveFloat | None = None
-    mean: float | None = None
-    sd: PositiveFloat | None = None
-    slope: PositiveFloat | None = None
-    intercept: float | None = None
-    plausible_values: str | list[str] | None = None
-    limits: tuple[float, float] | None = None
+    weight: PositiveFloat | None = Field(default=None, description="The scale's share of the composite.")
+    mean: float | None = Field(default=None, description="The weighted mean to give the whole sample.")
+    sd: PositiveFloat | None = Field(default=None, description="The weighted SD to give the whole sample.")
+    slope: PositiveFloat | None = Field(default=None, description="Score points for each unit of θ.")
+    intercept: float | None = Field(default=None, description="The score at θ = 0.")
+    plausible_values: str | list[str] | None = Field(
+        default=None, description="The columns that hold its values already, as a pattern or a list."
+    )
+    limits: tuple[float, float] | None = Field(default=None, description="The lowest and highest score.")
 
     @model_validator(mode="after")
     def _one_definition(self) -> Self:

@@ -8,12 +8,28 @@ from naep_pipeline.conditioning.options import ConditioningOptions
 
 
 class PopulationModelOptions(ConditioningOptions):
-    posterior: Literal["ep", "laplace", "gauss-hermite"] = "ep"
-    nodes: Annotated[int, Field(ge=3, le=61)] | None = None  # for each dimension of gauss-hermite
-    shrinkage: bool = True  # of the components' coefficients, by empirical Bayes
-    school_effects: bool = True  # where the design names schools
-    group_variances: bool = True  # residual variance in proportion, for the groups of the key variables
-    covariance_by: str | None = None  # a whole residual covariance matrix for each group of this variable
-    subscales: Literal["joint", "separate"] = "joint"
-    tolerance: float = Field(1e-5, gt=0, le=1e-2)
-    max_iterations: int = Field(500, ge=1)
+    posterior: Literal["ep", "laplace", "gauss-hermite"] = Field(
+        default="ep", description="The method for each student's posterior moments."
+    )
+    nodes: Annotated[int, Field(ge=3, le=61)] | None = Field(
+        default=None, description="Points in each dimension, for gauss-hermite."
+    )
+    shrinkage: bool = Field(
+        default=True, description="Whether to shrink the components' coefficients, by empirical Bayes."
+    )
+    school_effects: bool = Field(
+        default=True, description="Whether schools get random effects, where the design names them."
+    )
+    group_variances: bool = Field(
+        default=True, description="Whether key variables' groups scale the residual variance."
+    )
+    covariance_by: str | None = Field(
+        default=None, description="A variable whose groups each get a residual covariance matrix."
+    )
+    subscales: Literal["joint", "separate"] = Field(
+        default="joint", description="Whether subscales are fitted together, or one by one."
+    )
+    tolerance: float = Field(
+        default=1e-5, gt=0, le=1e-2, description="The largest remaining distance of a parameter from the optimum."
+    )
+    max_iterations: int = Field(default=500, ge=1, description="A fit that has not converged by then stops the run.")

@@ -31,11 +31,23 @@ def calendar_year(year: int | str) -> int:
 class TrendOptions(Options):
     """How a year is linked to the one before it."""
 
-    method: Literal["concurrent", "fixed", "equivalent-samples"] | Method = "concurrent"
-    split: tuple[str, ...] = ()  # scored in both years, with parameters of their own in each
-    drop: tuple[str, ...] = ()  # left out of this year altogether
-    unit: str | None = None  # the item table's column of passages or blocks, whose items drift together
-    linking_error: Literal["jackknife"] | Published = "jackknife"
-    linking_error_since: dict[Year, Published] = Field(default_factory=dict)  # in place of the chain's sum
-    families: Literal["single", "groups"] = "single"
-    earlier_year: Year | None = None  # for a saved run that states none
+    method: Literal["concurrent", "fixed", "equivalent-samples"] | Method = Field(
+        default="concurrent", description="How this year is put on the earlier year's scale."
+    )
+    split: tuple[str, ...] = Field(
+        default=(), description="Items scored in both years, with parameters of their own in each."
+    )
+    drop: tuple[str, ...] = Field(default=(), description="Items left out of this year altogether.")
+    unit: str | None = Field(
+        default=None, description="The item table's column of passages or blocks, which drift together."
+    )
+    linking_error: Literal["jackknife"] | Published = Field(
+        default="jackknife", description="Estimated by the jackknife, or a published value in score points."
+    )
+    linking_error_since: dict[Year, Published] = Field(
+        default_factory=dict, description="Published errors to further years, in place of the chain's sum."
+    )
+    families: Literal["single", "groups"] = Field(
+        default="single", description="Whether tests between years are adjusted over a variable's groups."
+    )
+    earlier_year: Year | None = Field(default=None, description="The year of a saved run that states none.")

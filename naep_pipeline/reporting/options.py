@@ -10,6 +10,10 @@ from naep_pipeline.options import Options
 class OutputOptions(Options):
     """labels: what the page calls a variable, scale or achievement level. decimals: of a score on the page."""
 
-    plausible_values: tuple[Literal["parquet", "csv", "spss", "stata"], ...] = ("parquet",)
-    labels: dict[str, str] = Field(default_factory=dict)
-    decimals: int | None = Field(default=None, ge=0, le=4)
+    plausible_values: tuple[Literal["parquet", "csv", "spss", "stata"], ...] = Field(
+        default=("parquet",), description="The formats of the students' file."
+    )
+    labels: dict[str, str] = Field(default_factory=dict, description="What readers see for a variable, scale or level.")
+    decimals: int | None = Field(
+        default=None, ge=0, le=4, description="Of a score on the page. By default, by the scale's SD."
+    )

@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 
 from naep_pipeline.options import Options
 
@@ -10,10 +10,10 @@ from naep_pipeline.options import Options
 class ScoreOptions(Options):
     """The normal prior serves `eap` and `map`. Every method keeps θ within `bounds`."""
 
-    method: Literal["ml", "wl", "eap", "map"] = "wl"
-    prior_mean: float = 0.0
-    prior_sd: PositiveFloat = 1.0
-    bounds: tuple[float, float] | None = None
+    method: Literal["ml", "wl", "eap", "map"] = Field(default="wl", description="The estimator of θ.")
+    prior_mean: float = Field(default=0.0, description="Of the normal prior on θ.")
+    prior_sd: PositiveFloat = Field(default=1.0, description="Of the normal prior on θ.")
+    bounds: tuple[float, float] | None = Field(default=None, description="The lowest and highest θ.")
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:

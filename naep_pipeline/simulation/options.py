@@ -12,21 +12,35 @@ SCHOOL_SIZE = 50
 class SimulationOptions(Options):
     """The defaults give one state. θ has mean 0 and SD 1 on each subscale before a jurisdiction's shift."""
 
-    jurisdictions: int = Field(1, ge=1, le=500)
-    schools: int = Field(100, ge=4, le=20_000, multiple_of=2)  # sampled in each jurisdiction
-    students: int = Field(2_500, ge=40, le=500_000)  # sampled in all
-    schools_per_sampled_school: int = Field(40, ge=2, le=200)
-    scales: int = Field(5, ge=1, le=12)
-    items: int = Field(180, ge=2, le=10_000)
-    blocks: int = Field(10, ge=2, le=1_000)  # a booklet holds two
-    questions: int = Field(60, ge=0, le=1_500)  # five contrasts each; three in ten describe the school
-    reporting_variables: int = Field(10, ge=1, le=10)
-    correlation: float = Field(0.9, ge=0, lt=1)  # of the students' residuals
-    school_share: float = Field(0.1, ge=0, le=0.5)  # of the variance: schools' effects that no variable explains
-    skew: float = Field(0.0, ge=-1.5, le=1.5)  # of the students' residuals
-    variance_ratio: float = Field(1.0, gt=0)  # of residual variance: boys to girls, and GROUP A to the others
-    item_variation: float = Field(0.0, ge=0, le=1)  # SD of an item's own shift, for the jurisdiction and each group
-    selection: float = Field(0.0, ge=0, le=0.5)  # how fast a student's log chance of selection falls with θ
+    jurisdictions: int = Field(default=1, ge=1, le=500, description="The number of jurisdictions.")
+    schools: int = Field(
+        default=100, ge=4, le=20_000, multiple_of=2, description="Schools sampled in each jurisdiction."
+    )
+    students: int = Field(default=2_500, ge=40, le=500_000, description="Students sampled in all.")
+    schools_per_sampled_school: int = Field(
+        default=40, ge=2, le=200, description="The population's schools for each one sampled."
+    )
+    scales: int = Field(default=5, ge=1, le=12, description="The number of subscales.")
+    items: int = Field(default=180, ge=2, le=10_000, description="The number of items.")
+    blocks: int = Field(default=10, ge=2, le=1_000, description="Blocks of items. A booklet holds two.")
+    questions: int = Field(
+        default=60, ge=0, le=1_500, description="Of five contrasts each. Three in ten describe the school."
+    )
+    reporting_variables: int = Field(default=10, ge=1, le=10, description="The number of reporting variables.")
+    correlation: float = Field(default=0.9, ge=0, lt=1, description="Between subscales, of the residuals.")
+    school_share: float = Field(
+        default=0.1, ge=0, le=0.5, description="The variance's share from schools' effects that nothing explains."
+    )
+    skew: float = Field(default=0.0, ge=-1.5, le=1.5, description="Of the students' residuals.")
+    variance_ratio: float = Field(
+        default=1.0, gt=0, description="Of residual variances: boys to girls, and GROUP A to the others."
+    )
+    item_variation: float = Field(
+        default=0.0, ge=0, le=1, description="The SD of an item's own shift, for the jurisdiction and each group."
+    )
+    selection: float = Field(
+        default=0.0, ge=0, le=0.5, description="How fast a student's log chance of selection falls with θ."
+    )
 
     @model_validator(mode="after")
     def _fits(self) -> Self:

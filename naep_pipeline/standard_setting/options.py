@@ -8,7 +8,11 @@ from naep_pipeline.options import Options, SpecPath
 class StandardSettingOptions(Options):
     """The table's presence asks for the item map and the booklet; `bookmark` and `angoff` name files of ratings."""
 
-    scale: str | None = None  # by default the composite, or else the first
-    response_probability: float = Field(default=0.65, gt=0, lt=1)
-    bookmark: SpecPath | None = None
-    angoff: SpecPath | None = None
+    scale: str | None = Field(
+        default=None, description="The scale of the cuts. By default the composite, or else the first."
+    )
+    response_probability: float = Field(
+        default=0.65, gt=0, lt=1, description="The chance of success at which an item is mapped."
+    )
+    bookmark: SpecPath | None = Field(default=None, description="A file of judges' bookmarks.")
+    angoff: SpecPath | None = Field(default=None, description="A file of judges' Angoff ratings.")

@@ -2,8 +2,12 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from naep_pipeline.options import Options
 
 
 class TotalErrorOptions(Options):
-    item_groups: Literal["blocks", "items", "none"] = "blocks"
+    item_groups: Literal["blocks", "items", "none"] = Field(
+        default="blocks", description="The items that the jackknife leaves out together."
+    )

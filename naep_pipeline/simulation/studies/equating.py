@@ -26,14 +26,16 @@ _MEASURES = ["r", "bias", "rmse", "mae", "see"]
 
 
 class EquatingOptions(Options):
-    students: int = Field(500, ge=10, le=1_000_000)  # a form
-    items: int = Field(40, ge=5, le=1_000)  # a form
-    anchor_share: float = Field(0.2, gt=0, le=0.5)  # of a form's items, for each link
-    guessing: float = Field(0.0, ge=0, lt=0.5)
-    model: Literal["2PL", "3PL"] = "2PL"  # the one that is fitted
-    methods: tuple[Method, ...] = Field(METHODS, min_length=1)
-    route: Literal["chain", "simultaneous"] = "chain"
-    priors: Literal["bilog", "none"] = "bilog"
+    students: int = Field(default=500, ge=10, le=1_000_000, description="Students for each form.")
+    items: int = Field(default=40, ge=5, le=1_000, description="Items in each form.")
+    anchor_share: float = Field(default=0.2, gt=0, le=0.5, description="The share of a form's items in each link.")
+    guessing: float = Field(default=0.0, ge=0, lt=0.5, description="The true c.")
+    model: Literal["2PL", "3PL"] = Field(default="2PL", description="The model that is fitted.")
+    methods: tuple[Method, ...] = Field(default=METHODS, min_length=1, description="The linking methods to compare.")
+    route: Literal["chain", "simultaneous"] = Field(
+        default="chain", description="Whether forms are linked in a chain or all at once."
+    )
+    priors: Literal["bilog", "none"] = Field(default="bilog", description="The priors on item parameters.")
 
 
 def replicate(options: EquatingOptions, rng: np.random.Generator) -> pd.DataFrame:

@@ -35,13 +35,15 @@ _COMPARABLE = 1.2  # times the baseline's RMSE, at most
 
 
 class PriorStudyOptions(Options):
-    pool: SpecPath | None = None
-    items: int = Field(default=50, ge=5, le=1_000)
-    options: int = Field(default=5, ge=2)  # of each item, for the default prior on c
+    pool: SpecPath | None = Field(default=None, description="A parameter table of the item pool.")
+    items: int = Field(default=50, ge=5, le=1_000, description="Items in the test.")
+    options: int = Field(default=5, ge=2, description="Of each item, for the default prior on c.")
     students: tuple[Annotated[int, Field(ge=20, le=100_000)], ...] = Field(
-        (50, 100, 200, 300, 500, 750, 1_000), min_length=1
+        default=(50, 100, 200, 300, 500, 750, 1_000), min_length=1, description="The sample sizes to try."
     )
-    predictions: dict[str, tuple[_Share, _Share, _Share]] = Field(default_factory=dict)  # R² of log a, b and logit c
+    predictions: dict[str, tuple[_Share, _Share, _Share]] = Field(
+        default_factory=dict, description="Named qualities of prediction: the R² of ln a, b and logit c."
+    )
 
 
 def plan_sample_size(

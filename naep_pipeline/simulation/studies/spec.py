@@ -27,13 +27,13 @@ MAX_REPLICATIONS = 1_000_000  # over all conditions
 class StudySpec(Options):
     """A condition is `settings`, changed by one of the `scenarios` and by one level of every factor."""
 
-    version: Literal[1] = 1
-    study: str
-    seed: int = Field(0, ge=0)
-    replications: int = Field(ge=1)
-    settings: dict[str, Any] = Field(default_factory=dict)
-    scenarios: dict[str, dict[str, Any]] = Field(default_factory=dict)
-    factors: dict[str, Any] = Field(default_factory=dict)
+    version: Literal[1] = Field(default=1, description="Of the spec's format.")
+    study: str = Field(description="The kind of study.")
+    seed: int = Field(default=0, ge=0, description="Of the whole study.")
+    replications: int = Field(ge=1, description="Of each condition.")
+    settings: dict[str, Any] = Field(default_factory=dict, description="The options that all conditions share.")
+    scenarios: dict[str, dict[str, Any]] = Field(default_factory=dict, description="Named sets of options.")
+    factors: dict[str, Any] = Field(default_factory=dict, description="Options with several values, which are crossed.")
 
 
 @dataclass(frozen=True)

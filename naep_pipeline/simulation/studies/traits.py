@@ -21,11 +21,15 @@ _PRIORS = PriorOptions(log_slope="none", difficulty="none", logit_guessing=(-1.8
 
 
 class TraitOptions(Options):
-    items: int = Field(default=100, ge=5, le=1_000)
-    model: Literal["true", "1PL", "2PL", "3PL", "4PL"] = "true"  # "true" scores with the generating parameters
-    students: int = Field(default=20_000, ge=500, le=1_000_000)  # in the calibration
-    examinees: int = Field(default=200, ge=1, le=100_000)  # at each θ
-    estimators: tuple[Literal["ML", "WL", "EAP1", "EAP2"], ...] = Field(default=("EAP2",), min_length=1)
+    items: int = Field(default=100, ge=5, le=1_000, description="Items in the test.")
+    model: Literal["true", "1PL", "2PL", "3PL", "4PL"] = Field(
+        default="true", description='The model that is fitted. "true" uses the generating parameters.'
+    )
+    students: int = Field(default=20_000, ge=500, le=1_000_000, description="Students in the calibration.")
+    examinees: int = Field(default=200, ge=1, le=100_000, description="Examinees at each θ.")
+    estimators: tuple[Literal["ML", "WL", "EAP1", "EAP2"], ...] = Field(
+        default=("EAP2",), min_length=1, description="The estimators of θ to compare."
+    )
 
 
 def replicate(options: TraitOptions, rng: np.random.Generator) -> pd.DataFrame:

@@ -39,13 +39,15 @@ _STATISTICS = ["mean", "sd", "p10", "p90", "at_or_above_cut"]
 class TrendStudyOptions(Options):
     """Sizes are for each year. `change` and `drift` are in SDs of the population."""
 
-    students: int = Field(2_000, ge=200, le=200_000)
-    schools: int = Field(100, ge=10, le=10_000, multiple_of=2)
-    items: int = Field(60, ge=12, le=1_000)  # in four blocks, of which a student takes two
-    anchor_share: float = Field(0.6, gt=0, le=1)
-    change: float = 0.0
-    drift: float = Field(0.0, ge=0)  # the SD of each anchor's change in difficulty
-    trend: TrendOptions = Field(default_factory=TrendOptions)
+    students: int = Field(default=2_000, ge=200, le=200_000, description="Students in each year.")
+    schools: int = Field(default=100, ge=10, le=10_000, multiple_of=2, description="Schools in each year.")
+    items: int = Field(
+        default=60, ge=12, le=1_000, description="Items in each year, in four blocks of which a student takes two."
+    )
+    anchor_share: float = Field(default=0.6, gt=0, le=1, description="The share of items that both years hold.")
+    change: float = Field(default=0.0, description="Added to every ability in the later year, in SDs.")
+    drift: float = Field(default=0.0, ge=0, description="The SD of each anchor's change in difficulty.")
+    trend: TrendOptions = Field(default_factory=TrendOptions, description="How the years are linked.")
 
     @model_validator(mode="after")
     def _possible(self) -> Self:

@@ -37,13 +37,23 @@ _DESIGN = DesignOptions(method="jk2")
 class ValidationOptions(Options):
     """Scores are θ itself, so errors are in population SDs. Every replication has new items."""
 
-    assessment: SimulationOptions = SimulationOptions(reporting_variables=4)
-    population_seed: int = Field(0, ge=0)
-    anchor_share: float = Field(0.5, gt=0, le=1)  # of the items, fixed at their true values to hold the metric
-    conditioning: PopulationModelOptions = PopulationModelOptions()
-    plausible_values: PlausibleValueOptions = PlausibleValueOptions()
-    direct_estimation: DirectOptions | None = None  # in place of plausible values
-    total_error: TotalErrorOptions | None = None
+    assessment: SimulationOptions = Field(
+        default=SimulationOptions(reporting_variables=4), description="The population and the sample."
+    )
+    population_seed: int = Field(default=0, ge=0, description="Of the population, which all replications share.")
+    anchor_share: float = Field(
+        default=0.5, gt=0, le=1, description="The share of items fixed at their true values, to hold the metric."
+    )
+    conditioning: PopulationModelOptions = Field(default=PopulationModelOptions(), description="The population model.")
+    plausible_values: PlausibleValueOptions = Field(
+        default=PlausibleValueOptions(), description="How plausible values are drawn."
+    )
+    direct_estimation: DirectOptions | None = Field(
+        default=None, description="Direct estimation, in place of plausible values."
+    )
+    total_error: TotalErrorOptions | None = Field(
+        default=None, description="Standard errors that include model fitting and item sampling."
+    )
 
 
 def replicate(options: ValidationOptions, rng: np.random.Generator) -> pd.DataFrame:
