@@ -6,27 +6,27 @@ The whole job is `run`. Each stage is a subpackage with a function of its own; s
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from naep_pipeline.errors import ConvergenceError, InputError
+from naep_pipeline._core.errors import ConvergenceError, InputError
 
 if TYPE_CHECKING:
-    from naep_pipeline.pipeline import run
-    from naep_pipeline.preflight import check
     from naep_pipeline.runs.run import Run, load_run
     from naep_pipeline.spec import Spec, load_spec
-    from naep_pipeline.verification import verify
+    from naep_pipeline.workflow.pipeline import run
+    from naep_pipeline.workflow.preflight import check
+    from naep_pipeline.workflow.verification import verify
 
 __version__ = "0.1.0"
 __all__ = ["ConvergenceError", "InputError", "Run", "Spec", "check", "load_run", "load_spec", "run", "verify"]
 
 # Imported on first use, so that `--help` does not wait for pandas and numba.
 _HOMES = {
-    "check": "preflight",
-    "run": "pipeline",
+    "check": "workflow.preflight",
+    "run": "workflow.pipeline",
     "Run": "runs.run",
     "load_run": "runs.run",
     "Spec": "spec",
     "load_spec": "spec",
-    "verify": "verification",
+    "verify": "workflow.verification",
 }
 _SUBMODULES = (
     *("data", "items", "calibration", "conditioning", "latent_regression", "imputation", "estimation", "comparison"),

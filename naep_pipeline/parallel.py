@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from naep_pipeline.errors import InputError
+from naep_pipeline._core.errors import InputError
 
 WORKER_PATIENCE = 20.0  # seconds that a cluster may be without workers, as while it starts or replaces one
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pandas as pd
 
+from naep_pipeline._core.errors import InputError, suggest
 from naep_pipeline.calibration import Calibration
 from naep_pipeline.data import Assessment
 from naep_pipeline.diagnostics import Minimums, check_diagnostics, diagnose
-from naep_pipeline.errors import InputError, suggest
 from naep_pipeline.estimation.rules import fewest_students
 from naep_pipeline.imputation import COMPOSITE
 from naep_pipeline.imputation.scale_checks import check_scale_names

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from naep_pipeline._core.errors import ConvergenceError, InputError
 from naep_pipeline.calibration import Calibration, PriorOptions, calibrate
 from naep_pipeline.diagnostics import Alternative
-from naep_pipeline.errors import ConvergenceError, InputError
 from naep_pipeline.estimation import Tables
 from naep_pipeline.imputation import PlausibleValues, ScaleOptions, to_reporting_scale
 from naep_pipeline.imputation.reporting_scale import mean_and_sd

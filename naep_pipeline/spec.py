@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, InstanceOf, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
+from naep_pipeline._core.options import Options, SpecPath
+from naep_pipeline._core.toml_options import read_options, validate_options
 from naep_pipeline.calibration import Calibration, CalibrationOptions, calibrate
 from naep_pipeline.data import Assessment, Columns, DataOptions, DesignOptions, ItemOptions, read_assessment
 from naep_pipeline.data.parameter_table import read_bank
@@ -16,11 +18,9 @@ from naep_pipeline.imputation import Imputation, PlausibleValueOptions, ScaleOpt
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.latent_regression import PopulationModelOptions
 from naep_pipeline.linking.options import TrendOptions, Year, calendar_year
-from naep_pipeline.options import Options, SpecPath
 from naep_pipeline.reporting import OutputOptions
-from naep_pipeline.runs.manifest_files import MANIFEST
+from naep_pipeline.reporting.provenance import MANIFEST
 from naep_pipeline.standard_setting import StandardSettingOptions
-from naep_pipeline.toml_options import read_options, validate_options
 from naep_pipeline.total_error import TotalErrorOptions
 
 SavedRun = Annotated[SpecPath, AfterValidator(lambda path: path if path.name == MANIFEST else path / MANIFEST)]

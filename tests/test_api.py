@@ -18,7 +18,8 @@ from hypothesis import strategies as st
 
 import naep_pipeline
 from naep_pipeline import InputError
-from naep_pipeline.alignment import aligned
+from naep_pipeline._core.alignment import aligned
+from naep_pipeline._core.options import Options
 from naep_pipeline.calibration import calibrate
 from naep_pipeline.comparison import compare, independent_test, tabulate
 from naep_pipeline.conditioning import build_conditioning_set
@@ -32,7 +33,6 @@ from naep_pipeline.imputation import (
     to_reporting_scale,
 )
 from naep_pipeline.latent_regression import PopulationModelOptions, fit_latent_regression
-from naep_pipeline.options import Options
 from naep_pipeline.scoring import score
 
 ROOT = Path(__file__).parents[1]

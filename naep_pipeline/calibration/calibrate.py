@@ -7,8 +7,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from naep_pipeline.acceleration import FixedPoint
-from naep_pipeline.alignment import aligned
+from naep_pipeline._core.acceleration import FixedPoint
+from naep_pipeline._core.alignment import aligned
+from naep_pipeline._core.compiled import Floats
+from naep_pipeline._core.errors import ConvergenceError, InputError
+from naep_pipeline._core.weights import relative_weights
 from naep_pipeline.calibration.covariance import check_parameter_count, parameter_covariance
 from naep_pipeline.calibration.em import ScaleModel
 from naep_pipeline.calibration.informative import read_prior
@@ -18,13 +21,10 @@ from naep_pipeline.calibration.populations import MultinomialPopulations, moment
 from naep_pipeline.calibration.priors import DIFFICULTY, NormalPrior
 from naep_pipeline.calibration.result import Calibration, ScaleFit
 from naep_pipeline.calibration.scale_model import ScaleItems, build_scale_model, check_ties
-from naep_pipeline.compiled import Floats
 from naep_pipeline.data import ALL, check_estimable
-from naep_pipeline.errors import ConvergenceError, InputError
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.items.models import FIRST_STEP, SLOPE
 from naep_pipeline.parallel import map_threads, threads
-from naep_pipeline.weights import relative_weights
 
 _EVERYONE = pd.CategoricalDtype([ALL])
 _REACHES = (5.0, 7.0, 10.0, 15.0)

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from naep_pipeline._core.compiled import Floats, Integers, kernel
 from naep_pipeline.calibration.em import ScaleModel
 from naep_pipeline.calibration.item_step import add_likelihood_terms, prior_terms
 from naep_pipeline.calibration.populations import NormalPopulations
-from naep_pipeline.compiled import Floats, Integers, kernel
 from naep_pipeline.data.limits import check_limit
 from naep_pipeline.items.models import SLOPE, SMALLEST_PROBABILITY
 from naep_pipeline.parallel import chunks

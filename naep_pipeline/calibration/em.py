@@ -6,13 +6,13 @@ from typing import Self
 
 import numpy as np
 
-from naep_pipeline.acceleration import FixedPoint, find_fixed_point
+from naep_pipeline._core.acceleration import FixedPoint, find_fixed_point
+from naep_pipeline._core.compiled import Booleans, Floats, Integers
 from naep_pipeline.calibration.item_step import add_likelihood_terms, prior_terms, solve_steps
 from naep_pipeline.calibration.options import CalibrationOptions
 from naep_pipeline.calibration.patterns import Patterns
 from naep_pipeline.calibration.populations import MultinomialPopulations, NormalPopulations
 from naep_pipeline.calibration.priors import DIFFICULTY, Penalty
-from naep_pipeline.compiled import Booleans, Floats, Integers
 from naep_pipeline.items.models import FIRST_STEP, SLOPE, category_curves
 
 

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
+from naep_pipeline._core.compiled import Floats
+from naep_pipeline._core.errors import InputError, suggest
 from naep_pipeline.calibration.options import InformativePriorOptions, Learner
 from naep_pipeline.calibration.priors import NormalPrior
-from naep_pipeline.compiled import Floats
 from naep_pipeline.data import read_table
 from naep_pipeline.data.parameter_table import read_parameter_table
-from naep_pipeline.errors import InputError, suggest
 from naep_pipeline.items import MODELS, ItemParameters
 from naep_pipeline.items.cells import NAEP_D, item_names, number_column, with_standard_headers
 from naep_pipeline.items.conventions import in_standard_columns

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from naep_pipeline._core.errors import InputError, suggest
 from naep_pipeline.calibration.scale_model import ScaleItems
 from naep_pipeline.data.limits import MAX_ITEMS, MAX_SCORE, check_limit
 from naep_pipeline.data.parameter_table import read_bank
-from naep_pipeline.errors import InputError, suggest
 from naep_pipeline.items import ItemParameters, model_named
 from naep_pipeline.items.cells import NAEP_D
 from naep_pipeline.items.table import ONLY_SCALE, refuse_filler_step

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from naep_pipeline._core.compiled import Booleans, Floats, Integers, kernel
 from naep_pipeline.calibration.priors import DIFFICULTY, Penalty
-from naep_pipeline.compiled import Booleans, Floats, Integers, kernel
 from naep_pipeline.items.models import CEILING, FIRST_STEP, GUESSING, SLOPE
 
 _LONGEST_STEP = 1.0

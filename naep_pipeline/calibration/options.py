@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
-from naep_pipeline.options import Options, SpecPath
+from naep_pipeline._core.options import Options, SpecPath
 
 _Normal = tuple[float, PositiveFloat]
 _Correlation = Annotated[float, Field(gt=-1, lt=1)]

@@ -11,8 +11,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from naep_pipeline.compiled import Floats, Integers, kernel
-from naep_pipeline.errors import InputError
+from naep_pipeline._core.compiled import Floats, Integers, kernel
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.parallel import chunks, map_threads
 
 _STUDENTS_A_PIECE = 12_500

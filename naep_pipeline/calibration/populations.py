@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from naep_pipeline.compiled import Booleans, Floats
+from naep_pipeline._core.compiled import Booleans, Floats
 
 _SMOOTHING = 0.01  # the share of each multinomial's weight that is lent by the normal fit
 

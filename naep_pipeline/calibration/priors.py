@@ -6,9 +6,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from naep_pipeline._core.compiled import Booleans, Floats, Integers
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.calibration.options import PriorOptions
-from naep_pipeline.compiled import Booleans, Floats, Integers
-from naep_pipeline.errors import InputError
 from naep_pipeline.items.cells import NAEP_D
 from naep_pipeline.items.models import CEILING, GUESSING, SLOPE
 

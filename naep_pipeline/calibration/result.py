@@ -9,11 +9,11 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
+from naep_pipeline._core.compiled import Booleans, Floats
+from naep_pipeline._core.errors import InputError
+from naep_pipeline._core.summary import Summarised
 from naep_pipeline.calibration.populations import moments
-from naep_pipeline.compiled import Booleans, Floats
-from naep_pipeline.errors import InputError
 from naep_pipeline.items import ItemParameters
-from naep_pipeline.summary import Summarised
 
 
 @dataclass(frozen=True, eq=False)

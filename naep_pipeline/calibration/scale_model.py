@@ -8,14 +8,14 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
+from naep_pipeline._core.compiled import Booleans, Floats, Integers
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.calibration.em import ScaleModel
 from naep_pipeline.calibration.options import CalibrationOptions
 from naep_pipeline.calibration.patterns import Patterns
 from naep_pipeline.calibration.populations import NormalPopulations
 from naep_pipeline.calibration.priors import DIFFICULTY, NormalPrior, Penalty, build_penalty
-from naep_pipeline.compiled import Booleans, Floats, Integers
 from naep_pipeline.data import check_estimable
-from naep_pipeline.errors import InputError
 from naep_pipeline.items import ItemParameters, Model
 from naep_pipeline.items.models import CEILING, FIRST_STEP, GUESSING, SLOPE
 

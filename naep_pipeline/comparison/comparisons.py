@@ -7,11 +7,12 @@ from fnmatch import fnmatchcase
 import numpy as np
 import pandas as pd
 
+from naep_pipeline._core.compiled import Booleans, Integers
+from naep_pipeline._core.errors import InputError
+from naep_pipeline._core.summary import Summarised
 from naep_pipeline.comparison.pairs import Plan
 from naep_pipeline.comparison.significance import adjust_within_families, t_test
-from naep_pipeline.compiled import Booleans, Integers
 from naep_pipeline.data import Assessment, DesignOptions
-from naep_pipeline.errors import InputError
 from naep_pipeline.estimation import Estimates, Refits, ReportOptions, Tables, correlate, regress
 from naep_pipeline.estimation.cells import MEAN, SD
 from naep_pipeline.estimation.correlation import read_variables
@@ -24,7 +25,6 @@ from naep_pipeline.estimation.statistic import value_count
 from naep_pipeline.estimation.tables import Contrasts, Values
 from naep_pipeline.estimation.variance import Variance, pooled_df
 from naep_pipeline.parallel import threads
-from naep_pipeline.summary import Summarised
 
 _COMPARED = ("mean", "p*", "at_or_above_*")  # "p*" is the percentiles and percent_of_students
 _EFFECT_SIZE = -1  # its place among the statistics

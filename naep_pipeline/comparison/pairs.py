@@ -7,9 +7,9 @@ from fnmatch import fnmatchcase
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from naep_pipeline.compiled import Booleans, Integers
+from naep_pipeline._core.compiled import Booleans, Integers
+from naep_pipeline._core.errors import InputError, suggest
 from naep_pipeline.data import ALL
-from naep_pipeline.errors import InputError, suggest
 from naep_pipeline.estimation.groups import SEPARATOR, categories, label
 from naep_pipeline.estimation.options import JURISDICTION, Gap
 from naep_pipeline.estimation.tables import Tables

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from naep_pipeline.alignment import aligned
-from naep_pipeline.compiled import Floats
+from naep_pipeline._core.alignment import aligned
+from naep_pipeline._core.compiled import Floats
 from naep_pipeline.estimation.options import Adjustment
 from naep_pipeline.estimation.rules import EXTREME_PERCENTAGE
 from naep_pipeline.estimation.variance import critical_t, pooled_df, two_sided_p

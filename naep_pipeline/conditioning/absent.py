@@ -8,7 +8,7 @@ nobody responded. Such values are taken from a student who did respond (a hot de
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.compiled import Integers
+from naep_pipeline._core.compiled import Integers
 from naep_pipeline.data import Assessment
 
 _GOLDEN = (np.sqrt(5) - 1) / 2  # its multiples spread evenly over 0 to 1, in no order that the data could share

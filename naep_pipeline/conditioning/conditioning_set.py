@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from naep_pipeline.alignment import aligned, rows_for
-from naep_pipeline.compiled import Booleans, Floats
+from naep_pipeline._core.alignment import aligned, rows_for
+from naep_pipeline._core.compiled import Booleans, Floats
+from naep_pipeline._core.drawn import Held
+from naep_pipeline._core.errors import InputError
+from naep_pipeline._core.summary import Summarised
+from naep_pipeline._core.weights import relative_weights
 from naep_pipeline.conditioning.contrasts import Block, Term, code_contrasts, spell_out
 from naep_pipeline.conditioning.options import ConditioningOptions
 from naep_pipeline.conditioning.reduction import lasso_selection, principal_axes, sweep
 from naep_pipeline.data import expand
-from naep_pipeline.drawn import Held
-from naep_pipeline.errors import InputError
 from naep_pipeline.parallel import chunks, map_threads, thread_count, threads
-from naep_pipeline.summary import Summarised
-from naep_pipeline.weights import relative_weights
 
 _STUDENTS_A_PIECE = 2_200
 

@@ -8,9 +8,9 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.compiled import Floats, Integers
+from naep_pipeline._core.compiled import Floats, Integers
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.data.limits import MAX_CONTRASTS
-from naep_pipeline.errors import InputError
 
 Term = tuple[str, ...]
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from naep_pipeline.options import Options
+from naep_pipeline._core.options import Options
 
 
 class ConditioningOptions(Options):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from naep_pipeline.compiled import Booleans, Floats
+from naep_pipeline._core.compiled import Booleans, Floats
 
 _PANEL = 64
 

@@ -1,13 +1,13 @@
 """Files to one validated assessment."""
 
 from naep_pipeline.data.assessment import ALL, Assessment, Sample, Status
+from naep_pipeline.data.checks.estimable import check_estimable
 from naep_pipeline.data.describe import describe_file
 from naep_pipeline.data.draft import draft_files, draft_spec
-from naep_pipeline.data.estimable import check_estimable
-from naep_pipeline.data.files import read_table
 from naep_pipeline.data.names import expand
 from naep_pipeline.data.options import DataOptions, DesignOptions, ItemOptions, ScoringOptions
 from naep_pipeline.data.read import build_assessment, input_files, read_assessment
+from naep_pipeline.data.readers.files import read_table
 from naep_pipeline.data.selection import Columns
 
 __all__ = [

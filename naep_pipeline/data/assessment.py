@@ -8,9 +8,9 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.compiled import Booleans, Floats, Integers
+from naep_pipeline._core.compiled import Booleans, Floats, Integers
+from naep_pipeline._core.summary import Summarised
 from naep_pipeline.data.options import ScoringOptions
-from naep_pipeline.summary import Summarised
 
 ALL = "All"
 

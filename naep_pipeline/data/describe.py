@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.data.column import Column
-from naep_pipeline.data.files import layout_beside, open_file
 from naep_pipeline.data.limits import MAX_STUDENTS
 from naep_pipeline.data.names import stem
 from naep_pipeline.data.options import FileOptions
 from naep_pipeline.data.problems import listing
+from naep_pipeline.data.readers.column import Column
+from naep_pipeline.data.readers.files import layout_beside, open_file
 
 _BATCH_COLUMNS = 300
 _MOST_GROUPS = 30

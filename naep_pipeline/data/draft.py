@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from naep_pipeline.data.describe import describe_file
-from naep_pipeline.data.files import layout_beside, read_table
+from naep_pipeline.data.readers.files import layout_beside, read_table
 from naep_pipeline.writing.delimited import csv_bytes
 
 _ITEM_TABLE = "items.csv"

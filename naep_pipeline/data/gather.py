@@ -5,17 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
-from naep_pipeline.data.files import open_file
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.data.joins import Join, Match, attach
 from naep_pipeline.data.limits import MAX_RESPONSES, MAX_STUDENTS
 from naep_pipeline.data.long import LongFile
 from naep_pipeline.data.names import as_list, expand, fold
 from naep_pipeline.data.options import DataOptions, FileOptions, JoinOptions
 from naep_pipeline.data.problems import Problems
+from naep_pipeline.data.readers.files import open_file
+from naep_pipeline.data.readers.stack import Stack
+from naep_pipeline.data.readers.table import Source, Table
 from naep_pipeline.data.selection import Selection
-from naep_pipeline.data.stack import Stack
-from naep_pipeline.data.table import Source, Table
-from naep_pipeline.errors import InputError
 
 
 def open_data(

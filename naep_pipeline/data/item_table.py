@@ -3,14 +3,14 @@
 import re
 from dataclasses import dataclass, replace
 
+from naep_pipeline._core.errors import InputError, suggest
 from naep_pipeline.data.assessment import Status
-from naep_pipeline.data.column import NO_NUMBER, as_code
-from naep_pipeline.data.files import text_frame
 from naep_pipeline.data.limits import MAX_ITEMS, MAX_SCORE, check_limit
 from naep_pipeline.data.names import fold
 from naep_pipeline.data.problems import Problems
-from naep_pipeline.data.table import Source
-from naep_pipeline.errors import InputError, suggest
+from naep_pipeline.data.readers.column import NO_NUMBER, as_code
+from naep_pipeline.data.readers.files import text_frame
+from naep_pipeline.data.readers.table import Source
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.items.conventions import ITEM_HEADERS
 from naep_pipeline.items.models import model_named

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.compiled import Floats, Integers
-from naep_pipeline.data.codes import refuse_codes
-from naep_pipeline.data.column import Column
-from naep_pipeline.data.identifiers import in_full, read_identifiers
+from naep_pipeline._core.compiled import Floats, Integers
+from naep_pipeline.data.checks.codes import refuse_codes
+from naep_pipeline.data.checks.identifiers import in_full, read_identifiers
 from naep_pipeline.data.options import JoinOptions
 from naep_pipeline.data.problems import Problems
+from naep_pipeline.data.readers.column import Column
+from naep_pipeline.data.readers.table import Source, Table
 from naep_pipeline.data.selection import Selection
-from naep_pipeline.data.table import Source, Table
 
 SEVERAL = "Several"
 JOIN_COLUMNS = ["file", "on", "rows", "unused_rows", "students", "matched", "match_rate", "weighted_match_rate"]

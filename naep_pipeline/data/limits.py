@@ -1,6 +1,6 @@
 """The largest input that we accept. Each limit is far above national use and is checked before memory is taken."""
 
-from naep_pipeline.errors import InputError
+from naep_pipeline._core.errors import InputError
 
 MAX_STUDENTS = 5_000_000
 MAX_ITEMS = 10_000

@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.compiled import Integers
+from naep_pipeline._core.compiled import Integers
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.data.joins import match_keys
 from naep_pipeline.data.limits import MAX_STUDENTS, check_size
 from naep_pipeline.data.names import as_list, expand, fold
 from naep_pipeline.data.options import LongOptions
 from naep_pipeline.data.problems import listing
-from naep_pipeline.data.table import Batch, Source, Table
-from naep_pipeline.errors import InputError
+from naep_pipeline.data.readers.table import Batch, Source, Table
 
 
 class LongFile(Source):

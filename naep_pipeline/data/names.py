@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from unicodedata import normalize
 
+from naep_pipeline._core.errors import InputError, suggest
 from naep_pipeline.data.problems import listing
-from naep_pipeline.errors import InputError, suggest
 
 _DIGITS = re.compile(r"([0-9]{1,30})")
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from naep_pipeline.options import Options, SpecPath
+from naep_pipeline._core.options import Options, SpecPath
 
 Codes = list[int | float | str]
 Paths = SpecPath | Annotated[list[SpecPath], Field(min_length=1)]

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from naep_pipeline.data.files import read_table
+from naep_pipeline._core.errors import InputError, suggest
 from naep_pipeline.data.names import fold
-from naep_pipeline.errors import InputError, suggest
+from naep_pipeline.data.readers.files import read_table
 from naep_pipeline.items.conventions import LANDMARKS, in_standard_columns, with_item_column
 
 

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from naep_pipeline.compiled import Booleans, Integers
+from naep_pipeline._core.compiled import Booleans, Integers
+from naep_pipeline._core.errors import InputError, suggest
 from naep_pipeline.data.assessment import Status
-from naep_pipeline.data.column import as_code
 from naep_pipeline.data.item_table import Item
 from naep_pipeline.data.options import ScoringOptions
 from naep_pipeline.data.problems import listing
-from naep_pipeline.data.table import Table
-from naep_pipeline.errors import InputError, suggest
+from naep_pipeline.data.readers.column import as_code
+from naep_pipeline.data.readers.table import Table
 
 BLANK = -1  # a status, until the rule for blanks has been applied
 

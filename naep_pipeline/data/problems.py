@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from naep_pipeline.errors import InputError
+from naep_pipeline._core.errors import InputError
 
 
 class Problems(list[str]):

@@ -9,23 +9,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.compiled import Floats
+from naep_pipeline._core.compiled import Floats
 from naep_pipeline.data.assessment import ALL, Assessment
-from naep_pipeline.data.codes import refuse_codes, refuse_mixed_metrics
-from naep_pipeline.data.files import open_file
-from naep_pipeline.data.frames import Frame
+from naep_pipeline.data.checks.codes import refuse_codes, refuse_mixed_metrics
+from naep_pipeline.data.checks.identifiers import read_identifiers
 from naep_pipeline.data.gather import available_columns, gather, matching_files, open_data
-from naep_pipeline.data.identifiers import read_identifiers
 from naep_pipeline.data.item_table import HEADERS, Item, parse_item_table, with_known_models
 from naep_pipeline.data.joins import JOIN_COLUMNS, Join
 from naep_pipeline.data.names import as_list
 from naep_pipeline.data.options import DataOptions, DesignOptions, ItemOptions, ScoringOptions, StudentOptions
 from naep_pipeline.data.problems import Problems
+from naep_pipeline.data.readers.files import open_file
+from naep_pipeline.data.readers.frames import Frame
+from naep_pipeline.data.readers.table import Source, Table
 from naep_pipeline.data.sample import read_matrix, read_sample
 from naep_pipeline.data.scoring import score_responses
 from naep_pipeline.data.selection import Columns, Selection, select_columns
 from naep_pipeline.data.students import categorize, declare, document, exclude, identify
-from naep_pipeline.data.table import Source, Table
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.items.conventions import ITEM_HEADERS
 

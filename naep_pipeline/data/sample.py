@@ -3,19 +3,19 @@
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.compiled import Floats, Integers
+from naep_pipeline._core.compiled import Floats, Integers
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.data.assessment import Sample
-from naep_pipeline.data.options import DesignOptions
-from naep_pipeline.data.problems import Problems
-from naep_pipeline.data.selection import Selection
-from naep_pipeline.data.table import Table
-from naep_pipeline.data.weight_checks import (
+from naep_pipeline.data.checks.weights import (
     refuse_cut_short,
     refuse_stray_replicates,
     refuse_swamping,
     refuse_unbalanced,
 )
-from naep_pipeline.errors import InputError
+from naep_pipeline.data.options import DesignOptions
+from naep_pipeline.data.problems import Problems
+from naep_pipeline.data.readers.table import Table
+from naep_pipeline.data.selection import Selection
 
 _PRESET_METHODS = {"naep": "jk2", "timss": "jk2-full", "pirls": "jk2-full", "pisa": "fay"}
 _COLUMNS_AT_ONCE = 8  # a cache line

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.compiled import Floats, Integers
+from naep_pipeline._core.compiled import Floats, Integers
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.data.assessment import Status
-from naep_pipeline.data.column import NO_NUMBER, Column, as_code, as_number
+from naep_pipeline.data.checks.undeclared import refuse_stray_blanks, refuse_unkeyed_answers
 from naep_pipeline.data.item_table import Item
 from naep_pipeline.data.limits import MAX_SCORE
 from naep_pipeline.data.options import ScoringOptions
 from naep_pipeline.data.position import BLANK, classify_blanks
 from naep_pipeline.data.problems import Problems, listing
+from naep_pipeline.data.readers.column import NO_NUMBER, Column, as_code, as_number
+from naep_pipeline.data.readers.table import Table
 from naep_pipeline.data.selection import Selection
-from naep_pipeline.data.table import Table
-from naep_pipeline.data.undeclared import refuse_stray_blanks, refuse_unkeyed_answers
-from naep_pipeline.errors import InputError
 from naep_pipeline.items.models import model_named
 
 _LABELS: dict[str, int] = {

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.data.item_table import Item
 from naep_pipeline.data.names import as_list, check_series, expand, fold, stem
 from naep_pipeline.data.options import DesignOptions, StudentOptions
 from naep_pipeline.data.problems import Problems, listing
-from naep_pipeline.errors import InputError
 
 _MOST_NAMED = 20  # absent columns that each get a line
 _SPEC_TABLES = {"jurisdiction": "data", "booklet": "items"}

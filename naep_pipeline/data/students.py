@@ -7,15 +7,15 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.compiled import Booleans, Integers
-from naep_pipeline.data.column import Column, as_code, as_number
+from naep_pipeline._core.compiled import Booleans, Integers
+from naep_pipeline._core.errors import InputError, suggest
 from naep_pipeline.data.limits import MAX_CATEGORIES
 from naep_pipeline.data.names import expand, fold
 from naep_pipeline.data.options import Codes, StudentOptions
 from naep_pipeline.data.problems import Problems, listing
+from naep_pipeline.data.readers.column import Column, as_code, as_number
+from naep_pipeline.data.readers.table import Table
 from naep_pipeline.data.selection import Selection
-from naep_pipeline.data.table import Table
-from naep_pipeline.errors import InputError, suggest
 
 _PLAIN_INTEGER = r"0|[1-9][0-9]{0,17}"
 _FEW_CATEGORIES = 30  # up to here, a column is never taken for an id or a measurement

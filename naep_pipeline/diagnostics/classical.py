@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from naep_pipeline.compiled import Floats, Integers
+from naep_pipeline._core.compiled import Floats, Integers
 from naep_pipeline.data import Assessment, Status
 from naep_pipeline.diagnostics.publishing import FEWEST_RESPONSES, effective_size
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.compiled import Floats, Integers
+from naep_pipeline._core.compiled import Floats, Integers
 from naep_pipeline.diagnostics.classical import Takers
 
 _SUSPECT = 0.5  # the correlation with some item that is worth a closer look; a part of a total has more

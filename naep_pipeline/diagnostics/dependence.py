@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.compiled import Floats
+from naep_pipeline._core.compiled import Floats
 from naep_pipeline.diagnostics.classical import Takers, covariance_of
 from naep_pipeline.diagnostics.publishing import FEWEST_RESPONSES, effective_size
 from naep_pipeline.parallel import chunks

@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.calibration import Calibration
 from naep_pipeline.calibration.inputs import score_matrix
 from naep_pipeline.data import Assessment
@@ -18,7 +19,6 @@ from naep_pipeline.diagnostics.margins import m2
 from naep_pipeline.diagnostics.options import DiagnosticOptions
 from naep_pipeline.diagnostics.publishing import Minimums
 from naep_pipeline.diagnostics.summed_scores import s_x2
-from naep_pipeline.errors import InputError
 from naep_pipeline.parallel import map_threads, threads
 
 _QUIETLY = np.errstate(divide="ignore", invalid="ignore")  # an item without variance has no correlation

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from naep_pipeline.compiled import Booleans, Floats, Integers
+from naep_pipeline._core.compiled import Booleans, Floats, Integers
+from naep_pipeline._core.errors import InputError, suggest
 from naep_pipeline.data import Assessment, Status, expand
 from naep_pipeline.diagnostics.classical import Takers, covariance_of
 from naep_pipeline.diagnostics.publishing import Minimums, clustering_effect
-from naep_pipeline.errors import InputError, suggest
 
 _SMALLEST_BOOKLET = 30
 _FIGURES = ["n_focal", "n_reference", "delta", "se", "smd", "effect_size", "chi_square", "p", "design_effect", "class"]

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from naep_pipeline._core.compiled import Booleans, Floats, Integers
 from naep_pipeline.calibration.patterns import Patterns
 from naep_pipeline.calibration.result import ScaleFit
-from naep_pipeline.compiled import Booleans, Floats, Integers
 from naep_pipeline.data import ALL, Sample
 from naep_pipeline.diagnostics.publishing import FEWEST_RESPONSES, Minimums, clustering_effect
 from naep_pipeline.items import ItemParameters

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.special import chdtrc, chndtr, chndtrinc
 
-from naep_pipeline.compiled import Floats, Integers
+from naep_pipeline._core.compiled import Floats, Integers
 from naep_pipeline.diagnostics.fit import ScaleEvidence
 from naep_pipeline.items import MODELS
 from naep_pipeline.items.models import FIRST_STEP, SLOPE

@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
+from naep_pipeline._core.options import Options
 from naep_pipeline.calibration import PriorOptions
 from naep_pipeline.items import model_named
-from naep_pipeline.options import Options
 
 
 class Alternative(Options):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from naep_pipeline.compiled import Floats, Integers
+from naep_pipeline._core.compiled import Floats, Integers
 
 FEWEST_RESPONSES = 20  # for a figure about the whole sample, which is no group of students
 

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.compiled import Floats
+from naep_pipeline._core.compiled import Floats
 from naep_pipeline.conditioning import ConditioningSet
 from naep_pipeline.direct_estimation.options import DirectOptions
 from naep_pipeline.items import ItemParameters

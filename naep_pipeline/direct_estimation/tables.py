@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.compiled import Floats, Integers
+from naep_pipeline._core.compiled import Floats, Integers
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.data import Assessment, DesignOptions
 from naep_pipeline.direct_estimation.coefficients import replicated_coefficients
 from naep_pipeline.direct_estimation.options import DirectOptions
-from naep_pipeline.errors import InputError
 from naep_pipeline.estimation import ReportOptions
 from naep_pipeline.estimation.groups import form_groups
 from naep_pipeline.estimation.regression import RegressionModel, fit_coefficients

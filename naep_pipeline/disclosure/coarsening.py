@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import eigh
 
-from naep_pipeline.compiled import Booleans, Floats, Integers
+from naep_pipeline._core.compiled import Booleans, Floats, Integers
 from naep_pipeline.disclosure.exposure import Exposure, Span, TooIntricate
 
 COARSEST = 0.45  # a figure that needs more is withheld

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from naep_pipeline.compiled import Booleans, Floats, Integers
+from naep_pipeline._core.compiled import Booleans, Floats, Integers
 from naep_pipeline.data import ALL, Assessment, DesignOptions
 from naep_pipeline.estimation.correlation import read_variables
 from naep_pipeline.estimation.groups import Groups, form_groups

@@ -10,8 +10,8 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from naep_pipeline._core.compiled import Booleans, Floats
 from naep_pipeline.comparison import adjust_within_families
-from naep_pipeline.compiled import Booleans, Floats
 from naep_pipeline.disclosure.rounding import ROW_KEYS, Rounding, is_percent, round_step
 from naep_pipeline.disclosure.sides import sides_of
 from naep_pipeline.estimation.options import ReportOptions

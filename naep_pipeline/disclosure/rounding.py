@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.compiled import Booleans, Floats
+from naep_pipeline._core.compiled import Booleans, Floats
 from naep_pipeline.data import ALL, Assessment, DesignOptions
 from naep_pipeline.disclosure.coarsening import COARSEST, Figures, coarsen
 from naep_pipeline.disclosure.exposure import Span, TooIntricate, find_exposure

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.compiled import Integers
+from naep_pipeline._core.compiled import Integers
 from naep_pipeline.data import ALL
 from naep_pipeline.estimation.groups import SEPARATOR
 from naep_pipeline.estimation.options import JURISDICTION

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from naep_pipeline.compiled import Floats, Integers, kernel
+from naep_pipeline._core.compiled import Floats, Integers, kernel
 from naep_pipeline.estimation.groups import Groups
 from naep_pipeline.estimation.weights import LANES, Weights
 from naep_pipeline.estimation.woodruff import woodruff_replicates

@@ -6,9 +6,9 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.compiled import Floats, Integers
+from naep_pipeline._core.compiled import Floats, Integers
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.data import Assessment, DesignOptions
-from naep_pipeline.errors import InputError
 from naep_pipeline.estimation.groups import form_groups, numbers
 from naep_pipeline.estimation.options import Correlation, ReportOptions
 from naep_pipeline.estimation.statistic import estimate_replicated, value_count

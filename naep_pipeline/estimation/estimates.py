@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.compiled import Integers
+from naep_pipeline._core.compiled import Integers
+from naep_pipeline._core.summary import Summarised
 from naep_pipeline.data import Assessment, DesignOptions
 from naep_pipeline.estimation.cells import MEAN, SD
 from naep_pipeline.estimation.groups import text
@@ -13,7 +14,6 @@ from naep_pipeline.estimation.options import ReportOptions
 from naep_pipeline.estimation.rules import Counts
 from naep_pipeline.estimation.tables import Contrasts, Refits, Tables, Values
 from naep_pipeline.estimation.variance import Variance
-from naep_pipeline.summary import Summarised
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.compiled import Floats, Integers
+from naep_pipeline._core.compiled import Floats, Integers
+from naep_pipeline._core.errors import InputError, suggest
 from naep_pipeline.data import ALL, Assessment, expand
-from naep_pipeline.errors import InputError, suggest
 from naep_pipeline.estimation.options import ReportOptions
 
 MAX_GROUPS = 10_000

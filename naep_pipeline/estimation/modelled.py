@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from naep_pipeline.compiled import Floats
+from naep_pipeline._core.compiled import Floats
+from naep_pipeline._core.drawn import Drawn, Held
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.data import Assessment, expand
-from naep_pipeline.drawn import Drawn, Held
-from naep_pipeline.errors import InputError
 from naep_pipeline.estimation.options import ReportOptions
 
 REFIT = (

@@ -6,8 +6,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from naep_pipeline._core.options import Options
 from naep_pipeline.data import DesignOptions, expand
-from naep_pipeline.options import Options
 
 Adjustment = Literal["benjamini-hochberg", "benjamini-yekutieli", "bonferroni", "none"]
 Kind = Literal["groups", "jurisdictions", "part_whole", "gaps"]

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from naep_pipeline.compiled import Floats, Integers
+from naep_pipeline._core.compiled import Floats, Integers
+from naep_pipeline._core.errors import InputError, suggest
 from naep_pipeline.data import Assessment, DesignOptions
-from naep_pipeline.errors import InputError, suggest
 from naep_pipeline.estimation.groups import SEPARATOR, categories, form_groups, numbers
 from naep_pipeline.estimation.options import Regression, ReportOptions
 from naep_pipeline.estimation.rules import SUPPRESSED, Counts

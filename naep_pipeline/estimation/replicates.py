@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import hadamard
 
-from naep_pipeline.compiled import Floats, Integers
+from naep_pipeline._core.compiled import Floats, Integers
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.data import Assessment, DesignOptions, Sample
-from naep_pipeline.errors import InputError
 from naep_pipeline.parallel import chunks
 
 MAX_REPLICATES = 2000

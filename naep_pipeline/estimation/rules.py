@@ -6,7 +6,7 @@ from enum import IntFlag, auto
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.compiled import Booleans, Floats, Integers, kernel
+from naep_pipeline._core.compiled import Booleans, Floats, Integers, kernel
 from naep_pipeline.data import Assessment, DesignOptions
 from naep_pipeline.estimation.groups import Groups, text
 from naep_pipeline.estimation.options import ReportOptions

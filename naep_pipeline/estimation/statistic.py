@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.compiled import Booleans, Floats, Integers
+from naep_pipeline._core.compiled import Booleans, Floats, Integers
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.data import Assessment, DesignOptions
-from naep_pipeline.errors import InputError
 from naep_pipeline.estimation.groups import form_groups
 from naep_pipeline.estimation.options import ReportOptions
 from naep_pipeline.estimation.rules import SUPPRESSED, Counts

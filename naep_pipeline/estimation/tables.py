@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.alignment import aligned
-from naep_pipeline.compiled import Booleans, Floats, Integers
+from naep_pipeline._core.alignment import aligned
+from naep_pipeline._core.compiled import Booleans, Floats, Integers
+from naep_pipeline._core.errors import InputError, suggest
 from naep_pipeline.data import Assessment, DesignOptions
-from naep_pipeline.errors import InputError, suggest
 from naep_pipeline.estimation.cells import PERCENTILES, SHARE, cell_statistics, statistic_names
 from naep_pipeline.estimation.groups import form_groups
 from naep_pipeline.estimation.modelled import require_modelled

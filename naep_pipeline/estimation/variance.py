@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from naep_pipeline.compiled import Booleans, Floats, Integers, kernel
+from naep_pipeline._core.compiled import Booleans, Floats, Integers, kernel
 from naep_pipeline.estimation.replicates import Replicates
 
 

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from naep_pipeline.compiled import Floats, Integers, kernel
+from naep_pipeline._core.compiled import Floats, Integers, kernel
 from naep_pipeline.estimation.groups import Groups
 
 LANES = 16  # long runs are padded to multiples of this, so that SIMD loops are aligned and leave no remainder

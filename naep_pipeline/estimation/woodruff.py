@@ -9,7 +9,7 @@ function.
 import numpy as np
 from scipy.special import ndtri
 
-from naep_pipeline.compiled import Floats, Integers
+from naep_pipeline._core.compiled import Floats, Integers
 from naep_pipeline.estimation.weights import Weights
 
 _HALF_WIDTH = ndtri(0.975)  # the slope is taken across the share's 95% interval

@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from naep_pipeline.compiled import Floats, Integers, kernel
-from naep_pipeline.drawn import holding
+from naep_pipeline._core.compiled import Floats, Integers, kernel
+from naep_pipeline._core.drawn import holding
 from naep_pipeline.imputation.options import PlausibleValueOptions
 from naep_pipeline.imputation.skew import TILT_GRID, draw_skews, log_tilts
 from naep_pipeline.latent_regression import LatentRegression

@@ -9,21 +9,21 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.compiled import Floats
+from naep_pipeline._core.compiled import Floats
+from naep_pipeline._core.drawn import holding
+from naep_pipeline._core.errors import InputError
+from naep_pipeline._core.summary import Summarised
 from naep_pipeline.conditioning import ConditioningSet, build_conditioning_set
 from naep_pipeline.conditioning.absent import borrowed_background
 from naep_pipeline.conditioning.conditioning_set import held_terms
 from naep_pipeline.conditioning.contrasts import Term
 from naep_pipeline.data import ALL, Assessment
-from naep_pipeline.drawn import holding
-from naep_pipeline.errors import InputError
 from naep_pipeline.imputation.draws import draw_plausible_values
 from naep_pipeline.imputation.options import PlausibleValueOptions
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.latent_regression import LatentRegression, PopulationModelOptions, fit_latent_regression
 from naep_pipeline.latent_regression.parameters import Parameters
 from naep_pipeline.parallel import map_tasks, threads
-from naep_pipeline.summary import Summarised
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
-from naep_pipeline.options import Options
+from naep_pipeline._core.options import Options
 
 
 class PlausibleValueOptions(Options):

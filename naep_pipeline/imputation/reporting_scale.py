@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.alignment import aligned
-from naep_pipeline.compiled import Floats
-from naep_pipeline.errors import InputError, suggest
+from naep_pipeline._core.alignment import aligned
+from naep_pipeline._core.compiled import Floats
+from naep_pipeline._core.errors import InputError, suggest
+from naep_pipeline._core.summary import Summarised
 from naep_pipeline.imputation.options import ScaleOptions
-from naep_pipeline.summary import Summarised
 
 COMPOSITE = "composite"
 

@@ -6,9 +6,9 @@ from difflib import SequenceMatcher
 
 import pandas as pd
 
+from naep_pipeline._core.errors import InputError, suggest
 from naep_pipeline.data.names import fold
 from naep_pipeline.data.problems import Problems, listing
-from naep_pipeline.errors import InputError, suggest
 from naep_pipeline.imputation.options import ScaleOptions
 
 _ALIKE = 0.8  # difflib's ratio; one wrong letter in five gives this

@@ -6,7 +6,7 @@ It acts on z, the standardised sum of a student's residuals over the subscales.
 import numpy as np
 from scipy.special import log_ndtr
 
-from naep_pipeline.compiled import Floats
+from naep_pipeline._core.compiled import Floats
 from naep_pipeline.latent_regression import LatentRegression
 
 TILT_GRID = np.linspace(-8, 8, 321)

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from naep_pipeline.compiled import Booleans, Floats
-from naep_pipeline.errors import InputError
+from naep_pipeline._core.compiled import Booleans, Floats
+from naep_pipeline._core.errors import InputError
 
 NAEP_D = 1.7
 _NOT_APPLICABLE = ["", "†", "—", "–", "NA"]  # NAEP's tables and R's

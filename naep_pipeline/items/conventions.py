@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.compiled import Booleans, Floats
-from naep_pipeline.errors import InputError
+from naep_pipeline._core.compiled import Booleans, Floats
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.items.cells import NAEP_D, item_names, number_column, refuse_item, with_standard_headers
 from naep_pipeline.items.models import model_named
 

@@ -13,8 +13,8 @@ from typing import Literal
 
 import numpy as np
 
-from naep_pipeline.compiled import Booleans, Floats, Integers, kernel
-from naep_pipeline.errors import InputError
+from naep_pipeline._core.compiled import Booleans, Floats, Integers, kernel
+from naep_pipeline._core.errors import InputError
 
 SLOPE, GUESSING, CEILING, FIRST_STEP = 0, 1, 2, 3
 SMALLEST_PROBABILITY = 1e-100

@@ -10,8 +10,9 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit, logit
 
-from naep_pipeline.compiled import Booleans, Floats, Integers
-from naep_pipeline.errors import InputError, suggest
+from naep_pipeline._core.compiled import Booleans, Floats, Integers
+from naep_pipeline._core.errors import InputError, suggest
+from naep_pipeline._core.summary import Summarised
 from naep_pipeline.items.models import (
     CEILING,
     FIRST_STEP,
@@ -23,7 +24,6 @@ from naep_pipeline.items.models import (
     sum_over_responses,
 )
 from naep_pipeline.items.table import parse_parameter_table
-from naep_pipeline.summary import Summarised
 
 
 @dataclass(frozen=True, eq=False, repr=False)

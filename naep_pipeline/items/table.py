@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from naep_pipeline.compiled import Floats
-from naep_pipeline.errors import InputError
+from naep_pipeline._core.compiled import Floats
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.items.cells import NAEP_D, item_names, number_column, refuse_item, with_standard_headers
 from naep_pipeline.items.conventions import in_standard_columns
 from naep_pipeline.items.models import Model, model_named

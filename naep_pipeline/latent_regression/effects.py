@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 from scipy.linalg import eigh, lapack
 
-from naep_pipeline.compiled import Floats, Integers, kernel
+from naep_pipeline._core.compiled import Floats, Integers, kernel
 from naep_pipeline.parallel import chunks, map_threads
 
 _STEADYING = 0.5  # students' worth of information lent to each direct contrast, so that a lone student cannot fling it

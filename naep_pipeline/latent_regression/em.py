@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from naep_pipeline.compiled import Floats, Integers
+from naep_pipeline._core.compiled import Floats, Integers
 from naep_pipeline.latent_regression.effects import Design, Equations, MixedModel, direct_correction
 from naep_pipeline.latent_regression.parameters import Parameters
 from naep_pipeline.latent_regression.posterior import Posterior, Prior

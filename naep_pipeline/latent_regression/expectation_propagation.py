@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from naep_pipeline.compiled import Booleans, Floats, Integers, kernel
+from naep_pipeline._core.compiled import Booleans, Floats, Integers, kernel
 from naep_pipeline.latent_regression.likelihood import Likelihood
 from naep_pipeline.latent_regression.posterior import Prior
 

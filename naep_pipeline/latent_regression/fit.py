@@ -7,13 +7,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from naep_pipeline.acceleration import find_fixed_point
-from naep_pipeline.alignment import aligned
-from naep_pipeline.compiled import Floats, Integers
+from naep_pipeline._core.acceleration import find_fixed_point
+from naep_pipeline._core.alignment import aligned
+from naep_pipeline._core.compiled import Floats, Integers
+from naep_pipeline._core.drawn import Held
+from naep_pipeline._core.errors import ConvergenceError, InputError
+from naep_pipeline._core.summary import Summarised
+from naep_pipeline._core.weights import relative_weights
 from naep_pipeline.conditioning import ConditioningSet
 from naep_pipeline.data import expand
-from naep_pipeline.drawn import Held
-from naep_pipeline.errors import ConvergenceError, InputError
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.latent_regression.effects import Design, Equations
 from naep_pipeline.latent_regression.em import Expectations, Part, PopulationModel
@@ -24,8 +26,6 @@ from naep_pipeline.latent_regression.options import PopulationModelOptions
 from naep_pipeline.latent_regression.parameters import Parameters
 from naep_pipeline.latent_regression.posterior import Posterior
 from naep_pipeline.parallel import chunks, map_threads, threads
-from naep_pipeline.summary import Summarised
-from naep_pipeline.weights import relative_weights
 
 FEWEST_STUDENTS = 30
 _STUDENTS_A_PIECE = 2_200

@@ -8,9 +8,9 @@ from itertools import product
 
 import numpy as np
 
-from naep_pipeline.compiled import Floats, Integers, kernel
+from naep_pipeline._core.compiled import Floats, Integers, kernel
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.data.limits import MAX_QUADRATURE_POINTS
-from naep_pipeline.errors import InputError
 from naep_pipeline.latent_regression.likelihood import Likelihood
 from naep_pipeline.latent_regression.posterior import Prior
 

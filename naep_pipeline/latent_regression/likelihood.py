@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.compiled import Booleans, Floats
-from naep_pipeline.errors import InputError, suggest
+from naep_pipeline._core.compiled import Booleans, Floats
+from naep_pipeline._core.errors import InputError, suggest
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.items.models import sum_over_responses
 

@@ -4,7 +4,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from naep_pipeline.compiled import Floats, Integers
+from naep_pipeline._core.compiled import Floats, Integers
 
 
 class Prior(NamedTuple):

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from naep_pipeline.compiled import Floats
-from naep_pipeline.errors import ConvergenceError, InputError, suggest
+from naep_pipeline._core.compiled import Floats
+from naep_pipeline._core.errors import ConvergenceError, InputError, suggest
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.linking.options import METHODS
 

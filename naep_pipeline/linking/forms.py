@@ -9,17 +9,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.compiled import Floats
+from naep_pipeline._core.compiled import Floats
+from naep_pipeline._core.errors import InputError, suggest
+from naep_pipeline._core.summary import Summarised
 from naep_pipeline.data.limits import check_limit
 from naep_pipeline.data.parameter_table import read_parameter_table
-from naep_pipeline.errors import InputError, suggest
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.linking.anchors import Anchors, Line, locations, method_named
 from naep_pipeline.linking.checks import drift, weaknesses
 from naep_pipeline.linking.jackknife import leave_out, multiplier
 from naep_pipeline.linking.options import ROUTES
 from naep_pipeline.parallel import threads
-from naep_pipeline.summary import Summarised
 
 Forms = Mapping[str, ItemParameters]
 MAX_FORMS = 300

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat
 
-from naep_pipeline.options import Options
+from naep_pipeline._core.options import Options
 
 Method = Literal["mean-sigma", "mean-mean", "mean-gmean", "haebara", "stocking-lord"]
 METHODS: tuple[Method, ...] = get_args(Method)

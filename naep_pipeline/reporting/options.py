@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from naep_pipeline.options import Options
+from naep_pipeline._core.options import Options
 
 
 class OutputOptions(Options):

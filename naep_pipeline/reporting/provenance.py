@@ -9,6 +9,7 @@ from naep_pipeline.data.problems import counted
 
 Fact = tuple[str, str, str]  # heading, name and value
 
+MANIFEST = "manifest.json"
 _FILE_KEYS = {  # the spec's keys that name files
     *("earlier", "students", "layout", "file", "table", "fixed"),
     *("pool", "predictions", "features", "bookmark", "angoff"),

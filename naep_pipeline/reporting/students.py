@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from naep_pipeline.compiled import Floats
+from naep_pipeline._core.compiled import Floats
 from naep_pipeline.data import DesignOptions
 from naep_pipeline.estimation import ReportOptions, build_replicates
 from naep_pipeline.parallel import chunks

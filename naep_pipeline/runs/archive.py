@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.errors import InputError
+from naep_pipeline._core.errors import InputError
 
 Parts = dict[str, Any]
 """An archive's contents by name. A name's ending gives its kind: `.json`, `.npy` or `.parquet`."""

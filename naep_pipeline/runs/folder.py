@@ -15,7 +15,7 @@ from pathlib import Path
 from secrets import token_hex
 from typing import Any
 
-from naep_pipeline.errors import InputError
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.parallel import map_threads
 from naep_pipeline.runs.manifest_files import MANIFEST, SAVED, read_manifest
 from naep_pipeline.runs.provenance import file_hash

@@ -4,11 +4,10 @@ import json
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from naep_pipeline.errors import InputError
-from naep_pipeline.reporting.provenance import publishable_manifest
+from naep_pipeline._core.errors import InputError
+from naep_pipeline.reporting.provenance import MANIFEST, publishable_manifest
 from naep_pipeline.runs.format_1 import migrate_manifest
 
-MANIFEST = "manifest.json"
 SAVED = "students/saved"
 PRIVATE = f"{SAVED}/private.json"
 FORMAT = "naep-pipeline run"

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import naep_pipeline
-from naep_pipeline.errors import InputError
-from naep_pipeline.options import Options
+from naep_pipeline._core.errors import InputError
+from naep_pipeline._core.options import Options
 
 _LIBRARIES = ("numba", "numpy", "pandas", "pyarrow", "scipy")
 

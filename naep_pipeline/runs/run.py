@@ -8,11 +8,12 @@ from typing import Any
 
 import pandas as pd
 
+from naep_pipeline._core.errors import InputError
+from naep_pipeline._core.toml_options import validate_options
 from naep_pipeline.comparison import tabulate
 from naep_pipeline.data import expand, input_files
 from naep_pipeline.disclosure import Rounding, blanket_rounding, plan_rounding, publishable_tables
 from naep_pipeline.disclosure.rounding import ROW_KEYS
-from naep_pipeline.errors import InputError
 from naep_pipeline.estimation import ReportOptions
 from naep_pipeline.estimation.modelled import REFIT
 from naep_pipeline.imputation import Imputation, ScaleOptions, to_reporting_scale
@@ -24,7 +25,6 @@ from naep_pipeline.runs.provenance import file_hash
 from naep_pipeline.runs.stages import YEARS
 from naep_pipeline.runs.store import load_stage, save_stages
 from naep_pipeline.spec import Spec
-from naep_pipeline.toml_options import validate_options
 from naep_pipeline.trend import YearLink
 
 

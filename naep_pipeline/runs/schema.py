@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from naep_pipeline._core.compiled import Floats
 from naep_pipeline.calibration.result import Calibration, ScaleFit
-from naep_pipeline.compiled import Floats
 from naep_pipeline.data import Assessment, Sample, ScoringOptions
 from naep_pipeline.disclosure import Rounding
 from naep_pipeline.imputation import Imputation, ScaleOptions

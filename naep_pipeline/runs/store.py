@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow.parquet as pq
 
-from naep_pipeline.errors import InputError
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.reporting import Results
 from naep_pipeline.reporting.students import STUDENT_FILE, replicate_columns, value_columns
 from naep_pipeline.runs.archive import Parts, explaining_damage, read_archive, write_archive

@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from naep_pipeline._core.compiled import Floats
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.calibration.inputs import score_matrix
-from naep_pipeline.compiled import Floats
-from naep_pipeline.errors import InputError
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.items.models import SLOPE, SMALLEST_PROBABILITY, sum_over_responses
 from naep_pipeline.parallel import chunks, map_threads, threads

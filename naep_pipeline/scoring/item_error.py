@@ -6,10 +6,10 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.alignment import aligned
+from naep_pipeline._core.alignment import aligned
+from naep_pipeline._core.compiled import Floats, Integers
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.calibration import Calibration
-from naep_pipeline.compiled import Floats, Integers
-from naep_pipeline.errors import InputError
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.items.cells import item_names, number_column
 from naep_pipeline.items.conventions import in_standard_columns

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.compiled import Floats, Integers
+from naep_pipeline._core.compiled import Floats, Integers
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.simulation.options import SimulationOptions
 from naep_pipeline.simulation.population import scale_names

@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from naep_pipeline.options import Options
+from naep_pipeline._core.options import Options
 
 SCHOOL_SIZE = 50
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.compiled import Floats, Integers
+from naep_pipeline._core.compiled import Floats, Integers
 from naep_pipeline.simulation.options import SCHOOL_SIZE, SimulationOptions
 
 _SCALE_NAMES = ["number", "geometry", "algebra", "data", "measurement"]

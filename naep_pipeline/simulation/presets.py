@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.errors import InputError
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.imputation import COMPOSITE
 from naep_pipeline.simulation.booklets import make_items
 from naep_pipeline.simulation.options import PRESETS, SimulationOptions

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.compiled import Floats, Integers
+from naep_pipeline._core.compiled import Floats, Integers
 from naep_pipeline.data import Assessment, Sample
 from naep_pipeline.data.assessment import ALL
 from naep_pipeline.simulation.booklets import answer_booklets

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import betainc
 
-from naep_pipeline.compiled import Floats
+from naep_pipeline._core.compiled import Floats
+from naep_pipeline._core.errors import InputError, suggest
+from naep_pipeline._core.summary import Summarised
 from naep_pipeline.data import read_table
-from naep_pipeline.errors import InputError, suggest
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.items.cells import with_standard_headers
 from naep_pipeline.standard_setting.locations import invert
-from naep_pipeline.summary import Summarised
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from naep_pipeline.compiled import Floats
+from naep_pipeline._core.compiled import Floats
 from naep_pipeline.data import ALL, Assessment, DesignOptions
 from naep_pipeline.estimation import ReportOptions, estimate
 

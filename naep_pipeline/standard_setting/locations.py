@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from naep_pipeline.compiled import Floats
+from naep_pipeline._core.compiled import Floats
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.items.models import SLOPE
 

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from naep_pipeline.options import Options, SpecPath
+from naep_pipeline._core.options import Options, SpecPath
 
 
 class StandardSettingOptions(Options):

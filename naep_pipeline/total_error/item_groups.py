@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from naep_pipeline.compiled import Booleans, Integers
+from naep_pipeline._core.compiled import Booleans, Integers
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.data import Assessment
 from naep_pipeline.data.assessment import Status
-from naep_pipeline.errors import InputError
 from naep_pipeline.total_error.options import TotalErrorOptions
 
 _FEWEST_BLOCKS = 5

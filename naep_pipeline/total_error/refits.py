@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
+from naep_pipeline._core.compiled import Booleans, Floats
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.calibration import Calibration, CalibrationOptions, calibrate
-from naep_pipeline.compiled import Booleans, Floats
 from naep_pipeline.conditioning import ConditioningSet
 from naep_pipeline.data import Assessment
-from naep_pipeline.errors import InputError
 from naep_pipeline.estimation import Refits, Tables
 from naep_pipeline.imputation import ScaleOptions, to_reporting_scale
 from naep_pipeline.imputation.draws import draw_sets

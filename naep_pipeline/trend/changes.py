@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pandas as pd
 
+from naep_pipeline._core.compiled import Floats
 from naep_pipeline.comparison import adjust_within_families, independent_test, testable
-from naep_pipeline.compiled import Floats
 from naep_pipeline.data import ALL
 from naep_pipeline.estimation import ReportOptions
 from naep_pipeline.estimation.options import JURISDICTION

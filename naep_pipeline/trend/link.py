@@ -6,10 +6,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
+from naep_pipeline._core.compiled import Floats
+from naep_pipeline._core.errors import InputError
+from naep_pipeline._core.summary import Summarised
+from naep_pipeline._core.weights import relative_weights
 from naep_pipeline.calibration import Calibration, CalibrationOptions, calibrate
-from naep_pipeline.compiled import Floats
 from naep_pipeline.data import ALL, Assessment
-from naep_pipeline.errors import InputError
 from naep_pipeline.imputation import ScaleOptions
 from naep_pipeline.imputation.reporting_scale import mean_and_sd
 from naep_pipeline.items import ItemParameters
@@ -18,8 +20,6 @@ from naep_pipeline.linking.anchors import LIKELIHOOD, Line
 from naep_pipeline.linking.checks import drift, weaknesses
 from naep_pipeline.linking.jackknife import leave_out, multiplier
 from naep_pipeline.parallel import threads
-from naep_pipeline.summary import Summarised
-from naep_pipeline.weights import relative_weights
 
 _EARLIER = "the earlier year's "
 _PLOTTED = np.linspace(-3, 3, 13)

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from naep_pipeline.compiled import Floats
+from naep_pipeline._core.compiled import Floats
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.data import ALL
-from naep_pipeline.errors import InputError
 from naep_pipeline.estimation.variance import pooled_df
 from naep_pipeline.imputation import COMPOSITE, PlausibleValues
 from naep_pipeline.imputation.reporting_scale import mean_and_sd

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
 
-from naep_pipeline.errors import InputError
+from naep_pipeline._core.errors import InputError
 
 WRITER_LOCK = ".writing.lock"
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from secrets import token_hex
 
-from naep_pipeline.errors import InputError, OutputError
+from naep_pipeline._core.errors import InputError, OutputError
 from naep_pipeline.writing.locks import WRITER_LOCK, sole_writer
 
 _PARTIAL = ".part"

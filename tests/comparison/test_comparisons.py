@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.comparison import check_report, compare, independent_test, tabulate
 from naep_pipeline.data import DesignOptions
-from naep_pipeline.errors import InputError
 from naep_pipeline.estimation import Refits, ReportOptions, Tables, build_replicates, estimate
 from naep_pipeline.parallel import threads
 from tests.estimation.samples import JK2, LEVELS, draw, mean_of, plain, row

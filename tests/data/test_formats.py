@@ -13,8 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import naep_pipeline
-from naep_pipeline.data import Columns, DesignOptions, build_assessment, delimited, read_table, statistical
-from naep_pipeline.errors import InputError
+from naep_pipeline._core.errors import InputError
+from naep_pipeline.data import Columns, DesignOptions, build_assessment, read_table
+from naep_pipeline.data.readers import delimited, statistical
 
 
 def text(encoding="utf-8", edit=lambda text: text, **options):

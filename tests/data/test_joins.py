@@ -5,8 +5,8 @@ import pandas as pd
 import pyreadstat
 import pytest
 
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.data import DataOptions, input_files
-from naep_pipeline.errors import InputError
 
 ITEMS = ["q1", "q2", "q3"]
 

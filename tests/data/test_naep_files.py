@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.data import Columns, DataOptions, DesignOptions, ItemOptions, read_assessment
-from naep_pipeline.data.fixed_width import FixedWidthFile
-from naep_pipeline.data.layout import parse_layout
-from naep_pipeline.errors import InputError
+from naep_pipeline.data.readers.fixed_width import FixedWidthFile
+from naep_pipeline.data.readers.layout import parse_layout
 
 
 def line(name, start, width, decimals=0, key="", labels=(), name_width=8):

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.data import Columns, DesignOptions, build_assessment, expand, gather, item_table
-from naep_pipeline.errors import InputError
 
 
 @pytest.fixture

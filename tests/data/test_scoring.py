@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.data import DesignOptions, ScoringOptions, build_assessment, check_estimable
-from naep_pipeline.errors import InputError
 
 nan = np.nan
 

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.linalg import hadamard
 
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.data import (
     Columns,
     DataOptions,
@@ -16,7 +17,6 @@ from naep_pipeline.data import (
     check_estimable,
     read_assessment,
 )
-from naep_pipeline.errors import InputError
 
 N = 1200
 ROW = np.arange(N)

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy import stats
 from statsmodels.stats.proportion import proportion_confint
 
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.data import DesignOptions
-from naep_pipeline.errors import InputError
 from naep_pipeline.estimation import ReportOptions, Tables, build_replicates, estimate
 from naep_pipeline.estimation.variance import wilson_interval
 from tests.estimation.samples import JK2, LEVELS, draw, mean_of, plain, row, with_sample

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 
-from naep_pipeline.errors import InputError
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.estimation import ReportOptions, build_replicates, correlate, estimate, estimate_statistic, regress
 from tests.estimation.samples import JK2, draw, plain, row, with_group
 

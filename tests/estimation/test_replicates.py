@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.data import DesignOptions
-from naep_pipeline.errors import InputError
 from naep_pipeline.estimation import ReportOptions, build_replicates, estimate
 from tests.estimation.samples import JK2, draw, row, with_sample
 

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.data.parameter_table import read_bank, read_parameter_table
-from naep_pipeline.errors import InputError
 from naep_pipeline.items import MODELS, ItemParameters
 
 PEERS = Path(__file__).parents[1] / "reference" / "parameter_tables"

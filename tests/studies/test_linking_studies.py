@@ -3,9 +3,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from naep_pipeline._core.toml_options import read_options
 from naep_pipeline.simulation.studies import StudySpec, run_study
 from naep_pipeline.simulation.studies.spec import conditions_of
-from naep_pipeline.toml_options import read_options
 
 EQUATING = {"study": "equating", "replications": 4, "settings": {"items": 20}, "factors": {"students": [25, 1000]}}
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from naep_pipeline import ConvergenceError, InputError
-from naep_pipeline.options import Options
+from naep_pipeline._core.options import Options
 from naep_pipeline.simulation.studies import Study, monte_carlo, run_study
 from naep_pipeline.simulation.studies.kinds import KINDS
 

@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from naep_pipeline._core.compiled import Floats
+from naep_pipeline._core.errors import InputError
+from naep_pipeline._core.options import Options
 from naep_pipeline.calibration import CalibrationOptions, calibrate
-from naep_pipeline.compiled import Floats
-from naep_pipeline.errors import InputError
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.linking.anchors import DENSITY, THETA
 from naep_pipeline.linking.forms import form_constants
 from naep_pipeline.linking.options import METHODS, Method
-from naep_pipeline.options import Options
 from naep_pipeline.simulation.studies import Study, monte_carlo
 
 _POPULATIONS = {"base": (0.0, 1.0), "second": (-0.5, 0.8), "third": (0.5, 1.2)}  # in the order of the chain

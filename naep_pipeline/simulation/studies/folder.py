@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from naep_pipeline.errors import InputError
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.reporting.provenance import without_paths
 from naep_pipeline.runs.provenance import file_hash, versions
 from naep_pipeline.simulation.studies.spec import StudySpec

@@ -13,13 +13,13 @@ import pandas as pd
 from pydantic import Field
 from scipy.special import expit
 
+from naep_pipeline._core.compiled import Floats
+from naep_pipeline._core.errors import InputError
+from naep_pipeline._core.options import Options, SpecPath
 from naep_pipeline.calibration import CalibrationOptions, NormalPrior, calibrate, pool_prior
 from naep_pipeline.calibration.informative import read_pool, transformed
 from naep_pipeline.calibration.scale_model import CONSTANT_BY_CHANCE
-from naep_pipeline.compiled import Floats
-from naep_pipeline.errors import InputError
 from naep_pipeline.items import ItemParameters
-from naep_pipeline.options import Options, SpecPath
 from naep_pipeline.scoring import ScoreOptions, score
 from naep_pipeline.simulation.studies.runner import run_study
 from naep_pipeline.simulation.studies.spec import Study

@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 
 from naep_pipeline import __version__
-from naep_pipeline.errors import ConvergenceError, InputError
-from naep_pipeline.options import Options
+from naep_pipeline._core.errors import ConvergenceError, InputError
+from naep_pipeline._core.options import Options
+from naep_pipeline._core.toml_options import read_options, validate_options
 from naep_pipeline.parallel import cluster, thread_count, threads
 from naep_pipeline.runs.provenance import file_hash, named_paths
 from naep_pipeline.simulation.studies.folder import study_folder
 from naep_pipeline.simulation.studies.spec import Condition, Study, StudySpec, conditions_of, study_named
-from naep_pipeline.toml_options import read_options, validate_options
 
 _FAILURE = "failure"
 

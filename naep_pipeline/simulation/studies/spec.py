@@ -13,12 +13,12 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from naep_pipeline._core.errors import InputError, suggest
+from naep_pipeline._core.options import Options
+from naep_pipeline._core.toml_options import validate_options
 from naep_pipeline.data.limits import check_limit
-from naep_pipeline.errors import InputError, suggest
-from naep_pipeline.options import Options
 from naep_pipeline.simulation.studies.kinds import KINDS
 from naep_pipeline.spec import merged
-from naep_pipeline.toml_options import validate_options
 
 MAX_CONDITIONS = 10_000
 MAX_REPLICATIONS = 1_000_000  # over all conditions

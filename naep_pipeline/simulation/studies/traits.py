@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from naep_pipeline._core.options import Options
 from naep_pipeline.calibration import CalibrationOptions, PriorOptions, calibrate
 from naep_pipeline.items import ItemParameters
-from naep_pipeline.options import Options
 from naep_pipeline.scoring import ScoreOptions, score
 from naep_pipeline.simulation.studies import Study, monte_carlo
 

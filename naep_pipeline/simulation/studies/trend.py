@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, model_validator
 
+from naep_pipeline._core.compiled import Floats
+from naep_pipeline._core.options import Options
 from naep_pipeline.calibration import CalibrationOptions, calibrate
 from naep_pipeline.comparison import tabulate
-from naep_pipeline.compiled import Floats
 from naep_pipeline.data import Assessment, DesignOptions
 from naep_pipeline.estimation import ReportOptions
 from naep_pipeline.imputation import PlausibleValues, ScaleOptions, impute, to_reporting_scale
 from naep_pipeline.imputation.reporting_scale import mean_and_sd
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.linking import TrendOptions
-from naep_pipeline.options import Options
 from naep_pipeline.simulation import (
     Population,
     SimulatedSample,

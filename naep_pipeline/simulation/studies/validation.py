@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from naep_pipeline._core.options import Options
 from naep_pipeline.calibration import CalibrationOptions, calibrate
 from naep_pipeline.comparison import tabulate
 from naep_pipeline.data import DesignOptions
@@ -15,7 +16,6 @@ from naep_pipeline.estimation import ReportOptions, Tables
 from naep_pipeline.imputation import COMPOSITE, PlausibleValueOptions, ScaleOptions, impute, to_reporting_scale
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.latent_regression import PopulationModelOptions
-from naep_pipeline.options import Options
 from naep_pipeline.reporting.view import records
 from naep_pipeline.simulation.booklets import make_items
 from naep_pipeline.simulation.options import SCHOOL_SIZE, SimulationOptions

@@ -1,0 +1,26 @@
+"""Sampling weights as the models take them."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from naep_pipeline._core.alignment import aligned
+from naep_pipeline._core.compiled import Floats
+from naep_pipeline._core.errors import InputError
+
+
+def relative_weights(weights: ArrayLike | None, students: pd.Index) -> Floats:
+    """These students' weights, scaled to average 1 so that their unit never matters. None gives equal weights."""
+    n_students = len(students)
+    if not n_students:
+        raise InputError("There are no students. Give one row a student.")
+    if weights is None:
+        return np.ones(n_students)
+    values = np.asarray(aligned(weights, students, "weights"), dtype=float)
+    if values.shape != (n_students,):
+        raise InputError(f"There are {values.size} weights for {n_students} students. Give one for each.")
+    wrong = ~(np.isfinite(values) & (values >= 0))
+    if wrong.any() or not values.any():
+        row = wrong.argmax()
+        raise InputError(f"The weight in row {row + 1} is {values[row]}. Weights must be finite, and 0 or more.")
+    return values / values.mean()

@@ -1,1 +1,0 @@
-"""The commands, each group with a `typer.Typer` named `app`."""

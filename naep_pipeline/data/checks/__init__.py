@@ -1,0 +1,1 @@
+"""Guards against slips in the data that would give a plausible wrong number."""

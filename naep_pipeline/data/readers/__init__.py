@@ -1,0 +1,1 @@
+"""Each file format to the same columns. `files.open_file` picks the reader."""

@@ -1,0 +1,77 @@
+"""Open any file that we read."""
+
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+import pandas as pd
+
+from naep_pipeline._core.errors import InputError
+from naep_pipeline.data.limits import MAX_STUDENTS
+from naep_pipeline.data.names import fold
+from naep_pipeline.data.options import FileOptions, TableOptions
+from naep_pipeline.data.readers.column import Column
+from naep_pipeline.data.readers.delimited import DelimitedFile
+from naep_pipeline.data.readers.fixed_width import FixedWidthFile
+from naep_pipeline.data.readers.frames import ParquetFile
+from naep_pipeline.data.readers.table import Source, reading
+from naep_pipeline.items.conventions import ITEM_HEADERS
+
+
+def read_table(path: Path | str, columns: Iterable[str] | None = None) -> pd.DataFrame:
+    """Read a small table whole. Every cell is text, NaN where blank; `.astype(float)` gives numbers exactly.
+
+    `columns` are names that the table should have. They locate the header under a title, and a header that differs
+    from one only in letter case takes its spelling. The caller says what to do about one that is absent.
+    """
+    expected = list(columns or ())
+    return text_frame(open_file(Path(path), expected), expected)
+
+
+def text_frame(source: Source, expected: Collection[str]) -> pd.DataFrame:
+    spelled = {fold(name): name for name in expected if name not in source.names and fold(name) != "d"}
+    if "item" in expected and not source.names[0] and {"item", *ITEM_HEADERS}.isdisjoint(map(fold, source.names)):
+        source.names[0] = "item"  # R's row names
+    table = source.read(filter(None, source.names), max_rows=MAX_STUDENTS)
+    cells = {
+        spelled.pop(fold(name), name): pd.array(values, "str").take(codes, allow_fill=True)
+        for name, column in table.columns.items()
+        for codes, values in [_plain(column).coded()]
+    }
+    return pd.DataFrame(cells)
+
+
+def _plain(column: Column) -> Column:
+    """Numbers that a workbook holds as text may still have decimal commas. A list such as "1 200" stays as it is."""
+    return column if any(" " in value for value in column.values or ()) else column.with_plain_numbers()
+
+
+def open_file(path: Path, expected: Collection[str], how: TableOptions | None = None) -> Source:
+    """Open a file as the format that its name ends in; any other ending means delimited text."""
+    how = how or TableOptions()
+    layout = how.layout if isinstance(how, FileOptions) else None
+    for file in filter(None, (path, layout)):
+        if not file.is_file():
+            raise InputError(f"There is no file {file}. Check the path; in a spec, it starts from the spec's folder.")
+    suffix = path.suffix.lower()
+    with reading(path.name):
+        if suffix in (".sav", ".zsav", ".dta", ".sas7bdat", ".xpt"):
+            from naep_pipeline.data.readers.statistical import StatisticalFile
+
+            return StatisticalFile(path, layout, how.encoding)
+        if suffix in (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"):
+            from naep_pipeline.data.readers.workbook import Workbook
+
+            return Workbook(path, expected, how.sheet)
+        if suffix in (".parquet", ".pq"):
+            return ParquetFile(path)
+        if layout:
+            return FixedWidthFile(path, layout, how.encoding)
+        if layout := layout_beside(path):
+            raise InputError(f'{path.name} has fixed-width records. Name its layout: layout = "{layout.name}".')
+        return DelimitedFile(path, expected, how.encoding)
+
+
+def layout_beside(path: Path) -> Path | None:
+    """The `.fr2` file with the name of a `.dat` file."""
+    layouts = [path.with_suffix(".fr2"), path.with_suffix(".FR2")] if path.suffix.lower() == ".dat" else []
+    return next(filter(Path.is_file, layouts), None)

@@ -1,0 +1,39 @@
+"""Sources that already hold typed columns: Parquet files and pandas frames."""
+
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+import pandas as pd
+import pyarrow.parquet as pq
+
+from naep_pipeline.data.readers.column import Column
+from naep_pipeline.data.readers.table import Batch, Source
+
+
+class Frame(Source):
+    """A named index counts as a column."""
+
+    def __init__(self, frame: pd.DataFrame, name: str) -> None:
+        indexed = [level for level in frame.index.names if level is not None and level not in frame]
+        self.frame = frame.reset_index(indexed) if indexed else frame
+        self.name, self.names = name, [str(header).strip() for header in self.frame.columns]
+
+    def batches(self, names: Sequence[str], numeric: Collection[str], verbatim: Collection[str]) -> Iterator[Batch]:
+        headers = dict(zip(self.names, self.frame.columns, strict=True))
+        yield {name: Column.of(self.frame[headers[name]].array, name in numeric) for name in names}
+
+
+class ParquetFile(Source):
+    def __init__(self, path: Path) -> None:
+        self.path, self.name, self.headers = path, path.name, pq.read_schema(path).names
+        self.names = [header.strip() for header in self.headers]
+
+    def batches(self, names: Sequence[str], numeric: Collection[str], verbatim: Collection[str]) -> Iterator[Batch]:
+        headers = dict(zip(self.names, self.headers, strict=True))
+        with pq.ParquetFile(self.path) as file:
+            for group in range(file.num_row_groups):
+                cells = (file.read_row_group(group, [headers[name]], use_threads=False)[0] for name in names)
+                yield {
+                    name: Column.of(column.combine_chunks(), name in numeric)
+                    for name, column in zip(names, cells, strict=True)
+                }

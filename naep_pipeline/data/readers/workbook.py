@@ -1,0 +1,53 @@
+"""Excel and OpenDocument workbooks."""
+
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from python_calamine import CalamineWorkbook, CellError, SheetVisibleEnum
+
+from naep_pipeline._core.errors import InputError
+from naep_pipeline.data.problems import listing
+from naep_pipeline.data.readers.column import Column, as_text
+from naep_pipeline.data.readers.header import HEADER_ROWS, find_header
+from naep_pipeline.data.readers.table import Batch, Source
+
+_BATCH_CELLS = 2_000_000
+
+
+class Workbook(Source):
+    """Without `sheet`, it is the one visible sheet whose header has the most `expected` names."""
+
+    def __init__(self, path: Path, expected: Collection[str], sheet: str | None) -> None:
+        self.name = path.name
+        with CalamineWorkbook.from_path(path) as book:
+            if sheet and sheet not in book.sheet_names:
+                raise InputError(f"{self.name} has no sheet {sheet!r}. Choose from {listing(book.sheet_names)}.")
+            visible = [about.name for about in book.sheets_metadata if about.visible == SheetVisibleEnum.Visible]
+            sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in ([sheet] if sheet else visible)]
+        found = []
+        for cells in (cells for cells in sheets if cells.height):
+            rows = [[as_text(cell) for cell in row] for row in islice(cells.iter_rows(), HEADER_ROWS)]
+            (hits, _), header = find_header(rows, expected)
+            found.append((hits, cells, header, rows[header]))
+        if not found:
+            raise InputError(f"{self.name} is empty. Check that the file was saved whole.")
+        most, self.sheet, self.header, self.names = max(found, key=lambda candidate: candidate[0])
+        if len(rivals := [cells.name for hits, cells, *_ in found if hits == most]) > 1:
+            raise InputError(
+                f"In {self.name}, the table could be on any of the sheets {listing(rivals)}. "
+                "Name one with the key sheet, or save it as a file of its own."
+            )
+
+    def batches(self, names: Sequence[str], numeric: Collection[str], verbatim: Collection[str]) -> Iterator[Batch]:
+        rows = islice(self.sheet.iter_rows(preserve_errors=True), self.header + 1, None)
+        while block := list(islice(rows, 1 + _BATCH_CELLS // len(self.names))):
+            cells = np.array(block, object)
+            yield {name: _column(cells[:, self.names.index(name)], name in numeric) for name in names}
+
+
+def _column(cells: np.ndarray, numeric: bool) -> Column:
+    if numeric and all(type(cell) is float for cell in cells):
+        return Column(cells.astype(float))
+    return Column.of(np.array([cell.value if isinstance(cell, CellError) else cell for cell in cells], object))
