@@ -5,7 +5,6 @@ import pkgutil
 import re
 import subprocess
 import sys
-from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
@@ -178,14 +177,18 @@ def test_drawing_leaves_the_fit_as_it_was(stages, posterior, draws):
     np.testing.assert_array_equal(draw_plausible_values(fit, options), first)
 
 
-def test_a_start_from_another_model_is_refused(stages):
-    data, calibration = stages.data, stages.calibration
+def test_a_regression_refuses_a_start_from_another_model(stages):
     with pytest.raises(InputError, match="`start` is of a model with 2 predictors, and this one has 4"):
         stages.fit(["GROUP"], start=stages.fit().parameters)
-    with pytest.raises(InputError, match=r"`start` does not hold \w+ as a 2PL item"):
-        calibrate(data.responses, data.items.replace({"model": {"3PL": "2PL"}}), start=calibration)
-    with pytest.raises(InputError, match="`start` does not hold M001"):
-        calibrate(data.responses, data.items, start=replace(calibration, parameters=calibration.parameters[[1, 2]]))
+
+
+def test_a_calibration_is_the_same_from_the_start_of_another_model(stages):
+    data = stages.data
+    others = data.items.replace({"model": {"3PL": "2PL"}}), data.items[:10]
+    for items in others:
+        start = calibrate(data.responses, items)
+        found = calibrate(data.responses, data.items, weights=stages.weights, start=start)
+        pd.testing.assert_frame_equal(found.table, stages.calibration.table)
 
 
 def test_importing_the_package_reaches_every_documented_submodule():

@@ -52,7 +52,7 @@ def calibrate(
     populations: a label for each student; each label gets an ability distribution of its own.
     fixed: items held at these values, in place of the file `options.fixed`. They set the metric.
     prior: an informative prior, in place of `options.informative`.
-    start: a calibration of the same items on similar data, to start from.
+    start: a calibration of similar data, to start from. A scale with other items or models starts afresh.
     """
     options = options or CalibrationOptions()
     weight = relative_weights(weights, responses.index)
@@ -60,13 +60,11 @@ def calibrate(
     if fixed is None and options.fixed is not None:
         fixed = read_fixed(options.fixed, items, options.D)
     names, scales = split_scales(responses, items, fixed)
-    if start is not None:
-        _check_start(start.parameters, scales)
     if prior is None and options.informative is not None:
         prior = read_prior(options.informative, names)
 
     def calibrate_scale(scale: ScaleItems) -> tuple[ItemParameters, ScaleFit]:
-        earlier = None if start is None else start.parameters
+        earlier = start.parameters if start and _holds_alike(start.parameters, scale) else None
         return _report(scale, *_fit(scale, groups, weight, options, prior, earlier), groups.categories, options)
 
     parameters, fits = zip(*map_threads(calibrate_scale, scales), strict=True)
@@ -95,15 +93,10 @@ def check_calibration(
     return [scale.scale for scale in scales if scale.is_fixed.any()]
 
 
-def _check_start(start: ItemParameters, scales: list[ScaleItems]) -> None:
-    known = {name: (model, top) for name, model, top in zip(start.names, start.models, start.max_score, strict=True)}
-    for scale in scales:
-        for name, model, top, is_fixed in zip(scale.names, scale.models, scale.max_score, scale.is_fixed, strict=True):
-            if name not in known or (known[name] != (model.name, top) and not is_fixed):
-                raise InputError(
-                    f"`start` does not hold {name} as a {model.name} item scored 0 to {top}. Start from a calibration "
-                    "of the same items and models, or leave it out."
-                )
+def _holds_alike(start: ItemParameters, items: ScaleItems) -> bool:
+    """Whether `start` has each of a scale's items, with the same model and number of scores."""
+    wanted = zip(items.names, (model.name for model in items.models), items.max_score, strict=True)
+    return set(wanted) <= set(zip(start.names, start.models, start.max_score, strict=True))
 
 
 def _populations(labels: ArrayLike | None, n_students: int, options: CalibrationOptions) -> pd.Categorical:
