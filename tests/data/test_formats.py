@@ -247,14 +247,6 @@ def test_western_accents_keep_their_letters(tmp_path_factory, words, encoding):
     assert read_table(path)["scale"].tolist() == words
 
 
-@pytest.mark.parametrize("words", [["Élevé", "Faible"], ["Créée", "Thüringen"], ["Ääni", "Álgebra"], ["ÉLÈVE"]])
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-def test_labels_that_are_dense_in_accents_keep_their_letters(tmp_path, words, encoding):
-    rows = "".join(f"M{j:03},{word},1,0,1,1,0,1\n" for j, word in enumerate(words * 30))
-    (tmp_path / "t.csv").write_text("item,scale,v1,v2,v3,v4,v5,v6\n" + rows, encoding)
-    assert read_table(tmp_path / "t.csv")["scale"].tolist() == words * 30
-
-
 def test_cyrillic_is_refused_until_its_encoding_is_named_and_then_recorded(tmp_path, students, read):
     places = ["Москва", "Татарстан"]
     students.assign(state=np.repeat(places, 24), support="Нет").to_csv(

@@ -9,13 +9,12 @@ from charset_normalizer import from_path
 from naep_pipeline._core.errors import InputError
 
 _USUAL = ["ascii", "utf_8", "utf_16", "cp1252"]  # the library prefers plausible UTF-8 only once it has tried ASCII
-_MOST_IMPLAUSIBLE = 0.6  # its default suits prose, and refuses tables of short labels such as "Élevé"
 
 
 def open_text(path: Path, encoding: str | None) -> TextIO:
     """Open with any line ends. Without `encoding`, in the usual one that gives plausible text."""
     if encoding is None:
-        found = from_path(path, cp_isolation=_USUAL, threshold=_MOST_IMPLAUSIBLE, preemptive_behaviour=False).best()
+        found = from_path(path, cp_isolation=_USUAL, preemptive_behaviour=False).best()
         if found is None:
             raise InputError(
                 f"{path.name} does not read as UTF-8, UTF-16 or Western Windows text. Save it as UTF-8, or name its "
