@@ -31,7 +31,7 @@ class PlausibleValues(Summarised):
 
     def to_frame(self, ids: pd.Index | None = None) -> pd.DataFrame:
         """One row a student, with the columns `{scale}_pv1…`."""
-        names = [f"{scale}_pv{m + 1}" for scale, values in self.values.items() for m in range(values.shape[1])]
+        names = [name for scale, values in self.values.items() for name in value_columns(scale, values.shape[1])]
         return pd.DataFrame(np.hstack(list(self.values.values())), columns=names, index=ids, copy=False)
 
     def _summary(self) -> str:
@@ -41,6 +41,11 @@ class PlausibleValues(Summarised):
         return pd.DataFrame(
             [(scale, *pair) for scale, pair in self.constants.items()], columns=["scale", "slope", "intercept"]
         )
+
+
+def value_columns(scale: str, count: int) -> list[str]:
+    """The column names of a scale's plausible values, in frames and in the students' file."""
+    return [f"{scale}_pv{m}" for m in range(1, count + 1)]
 
 
 def to_reporting_scale(

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from naep_pipeline._core.compiled import Floats
 from naep_pipeline.data import DesignOptions
 from naep_pipeline.estimation import ReportOptions, build_replicates
+from naep_pipeline.imputation.reporting_scale import value_columns
 from naep_pipeline.parallel import chunks
 from naep_pipeline.reporting.results import Results
 from naep_pipeline.writing.delimited import write_csv
@@ -19,13 +20,8 @@ STUDENT_FILE = "plausible_values.parquet"
 _CELLS_A_PIECE = 8_000_000
 
 
-def value_columns(scale: str, count: int) -> list[str]:
-    """The names of a scale's plausible values in the students' file."""
-    return [f"{scale}_pv{m}" for m in range(1, count + 1)]
-
-
 def replicate_columns(count: int) -> list[str]:
-    """The names of the replicate weights there."""
+    """The names of the replicate weights in the students' file."""
     return [f"replicate{r}" for r in range(1, count + 1)]
 
 

@@ -12,8 +12,9 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from naep_pipeline._core.errors import InputError
+from naep_pipeline.imputation.reporting_scale import value_columns
 from naep_pipeline.reporting import Results
-from naep_pipeline.reporting.students import STUDENT_FILE, replicate_columns, value_columns
+from naep_pipeline.reporting.students import STUDENT_FILE, replicate_columns
 from naep_pipeline.runs.archive import Parts, explaining_damage, read_archive, write_archive
 from naep_pipeline.runs.format_1 import migrate_stage
 from naep_pipeline.runs.manifest_files import SAVED, read_manifest
