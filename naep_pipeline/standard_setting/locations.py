@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 
 from naep_pipeline._core.compiled import Floats
 from naep_pipeline.items import ItemParameters
-from naep_pipeline.items.models import SLOPE
 
 
 def on_reporting_scale(parameters: ItemParameters, constants: Mapping[str, tuple[float, float]]) -> ItemParameters:
@@ -67,7 +66,7 @@ def _at_or_above(item: ItemParameters, theta: Floats) -> Floats:
 
 def invert(curve: Callable[[Floats], Floats], target: Floats, items: ItemParameters) -> Floats:
     """Where a rising curve of these items meets each target, by bisection; NaN where it never does."""
-    reach = 40 / np.abs(items.coefficients[:, SLOPE]).min() + np.nanmax(np.abs(items.steps))
+    reach = 40 / np.abs(items.D * items.a).min() + np.nanmax(np.abs(items.steps))
     low, high = np.full(len(target), items.b.min() - reach), np.full(len(target), items.b.max() + reach)
     crosses = (curve(low) < target - 1e-9) & (target + 1e-9 < curve(high))
     for _ in range(50):
