@@ -1,10 +1,12 @@
 """The work on items that a spec asks for: diagnostics, standard setting and the sensitivity check."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pandas as pd
 
 from naep_pipeline._core.errors import InputError, suggest
+from naep_pipeline._core.options import InputFrame
 from naep_pipeline.calibration import Calibration
 from naep_pipeline.data import Assessment
 from naep_pipeline.diagnostics import Minimums, check_diagnostics, diagnose
@@ -73,8 +75,8 @@ def set_standards(run: Run, options: StandardSettingOptions) -> dict[str, pd.Dat
     choices = run.assessment.items.set_index("item")["options"].reindex(items.names)
     booklet = ordered_item_booklet(items, options.response_probability)
     tables = {"item_map": item_map(items, choices, options.response_probability), "ordered_item_booklet": booklet}
-    cuts = [bookmark_cuts(read_ratings(options.bookmark), booklet, str(options.bookmark))] if options.bookmark else []
-    cuts += [angoff_cuts(read_ratings(options.angoff), items, str(options.angoff))] if options.angoff else []
+    cuts = [bookmark_cuts(_ratings(options.bookmark), booklet, str(options.bookmark))] if options.bookmark else []
+    cuts += [angoff_cuts(_ratings(options.angoff), items, str(options.angoff))] if options.angoff else []
     if cuts:
         shares = [students_at_levels(own.table, values.values[scale], run.assessment, run.spec.design) for own in cuts]
         for name, frames in (("cut_scores", shares), ("judge_cuts", [own.judges for own in cuts])):
@@ -95,10 +97,10 @@ def check_review(spec: Spec, assessment: Assessment) -> None:
     _check_scale(scale, names)
     own = items[items["scale"].isin(weighted if weighted and scale == COMPOSITE else [scale])]
     if standards.bookmark:
-        checked_bookmarks(read_ratings(standards.bookmark), int(own["max_score"].sum()), str(standards.bookmark))
+        checked_bookmarks(_ratings(standards.bookmark), int(own["max_score"].sum()), str(standards.bookmark))
     if standards.angoff:
         max_scores = dict(zip(own["item"], own["max_score"], strict=True))
-        checked_angoff_ratings(read_ratings(standards.angoff), max_scores, str(standards.angoff))
+        checked_angoff_ratings(_ratings(standards.angoff), max_scores, str(standards.angoff))
 
 
 def _diagnose(
@@ -109,6 +111,10 @@ def _diagnose(
     return diagnose(
         assessment, calibration, spec.diagnostics, minimums=minimums, exclude_groups=excluded, anchors=anchors
     )
+
+
+def _ratings(table: Path | InputFrame) -> pd.DataFrame:
+    return read_ratings(table)  # type: ignore[arg-type]
 
 
 def _check_scale(scale: str, known: list[str]) -> None:

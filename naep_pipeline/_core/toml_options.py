@@ -10,10 +10,11 @@ from operator import getitem
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
+import pandas as pd
 from pydantic import ValidationError
 
 from naep_pipeline._core.errors import InputError, suggest
-from naep_pipeline._core.options import Options
+from naep_pipeline._core.options import InputFrame, Options
 
 _Options = TypeVar("_Options", bound=Options)
 
@@ -44,6 +45,8 @@ def read_options(kind: type[_Options], path: str | Path) -> _Options:
 
 
 def validate_options(kind: type[_Options], values: Mapping[str, Any], source: str, folder: Path = Path()) -> _Options:
+    """Turn keys into options, or raise an `OptionsError` with a line for each key of `source` that is at fault."""
+    values = _with_named_frames(values, [])
     try:
         return kind.model_validate(values, context={"folder": folder})
     except ValidationError as error:
@@ -60,6 +63,23 @@ def validate_options(kind: type[_Options], values: Mapping[str, Any], source: st
     raise OptionsError("\n".join(line if line[-1] in ".?" else line + "." for line in lines), remainder)
 
 
+def _with_named_frames(value: Any, keys: list[str]) -> Any:
+    """The same keys, with each DataFrame named by those that lead to it, as in `[data.joins #2] file`."""
+    if isinstance(value, pd.DataFrame):
+        return InputFrame.of(value, _place(keys))
+    if isinstance(value, Mapping):
+        return {key: _with_named_frames(part, [*keys, str(key)]) for key, part in value.items()}
+    if isinstance(value, list | tuple) and any(isinstance(part, pd.DataFrame | Mapping) for part in value):
+        *tables, key = keys
+        numbered = [f"{key} #{number}" for number in range(1, len(value) + 1)] if len(value) > 1 else [key]
+        return [_with_named_frames(part, [*tables, own]) for part, own in zip(value, numbered, strict=True)]
+    return value
+
+
+def _place(keys: list[str]) -> str:
+    return f"[{'.'.join(keys[:-1])}] {keys[-1]}" if len(keys) > 1 else "".join(keys)
+
+
 def _describe(kind: type[Options], values: Any, fault: Mapping[str, Any]) -> tuple[list[str], str, str]:
     """The keys that lead to a fault, its place in words, and what is wrong there."""
     keys = []
@@ -71,7 +91,7 @@ def _describe(kind: type[Options], values: Any, fault: Mapping[str, Any]) -> tup
             values = values[part]
     if fault["type"] == "missing" and isinstance(fault["loc"][-1], str):
         keys.append(fault["loc"][-1])
-    place = f"[{'.'.join(keys[:-1])}] {keys[-1]}" if len(keys) > 1 else "".join(keys)
+    place = _place(keys)
     if fault["type"] == "extra_forbidden":
         return keys, place, f" is not a known key.{suggest(keys[-1], _known_keys(kind)) or ' Remove it.'}"
     if fault["type"] == "missing":

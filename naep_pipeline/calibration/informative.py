@@ -10,6 +10,7 @@ from scipy.special import expit, logit
 
 from naep_pipeline._core.compiled import Floats
 from naep_pipeline._core.errors import InputError, suggest
+from naep_pipeline._core.options import InputFrame
 from naep_pipeline.calibration.options import InformativePriorOptions, Learner
 from naep_pipeline.calibration.priors import NormalPrior
 from naep_pipeline.data import read_table
@@ -46,7 +47,7 @@ def read_sources(options: InformativePriorOptions) -> tuple[ItemParameters | Non
     return pool, read_parameter_table(options.predictions) if options.predictions else None
 
 
-def read_pool(path: Path) -> ItemParameters:
+def read_pool(path: Path | InputFrame) -> ItemParameters:
     return ItemParameters.from_frame(read_parameter_table(path), source=str(path))
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
-from naep_pipeline._core.options import Options, SpecPath
+from naep_pipeline._core.options import Options, SpecTable
 
 _Normal = tuple[float, PositiveFloat]
 _Correlation = Annotated[float, Field(gt=-1, lt=1)]
@@ -41,8 +41,8 @@ class PriorOptions(Options):
 class InformativePriorOptions(Options):
     """Where a normal prior on `(log a, b, logit c)` comes from. The residuals' keys are in that order."""
 
-    pool: SpecPath | None = Field(default=None, description="A parameter table of 10 or more calibrated items.")
-    predictions: SpecPath | None = Field(
+    pool: SpecTable | None = Field(default=None, description="A parameter table of 10 or more calibrated items.")
+    predictions: SpecTable | None = Field(
         default=None, description="A table of `item` and any of its predicted a, b and c."
     )
     residual_sd: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = Field(
@@ -51,7 +51,7 @@ class InformativePriorOptions(Options):
     residual_correlations: tuple[_Correlation, _Correlation, _Correlation] = Field(
         default=(0.0, 0.0, 0.0), description="Correlations of those errors: a with b, a with c, and b with c."
     )
-    features: SpecPath | None = Field(
+    features: SpecTable | None = Field(
         default=None, description="A table of item features, from which to learn the predictions."
     )
     learner: Learner = Field(default="ridge", description="The method that learns them.")
@@ -70,7 +70,9 @@ class InformativePriorOptions(Options):
 
 
 class CalibrationOptions(Options):
-    fixed: SpecPath | None = Field(default=None, description="A table of item parameters to hold. They set the metric.")
+    fixed: SpecTable | None = Field(
+        default=None, description="A table of item parameters to hold. They set the metric."
+    )
     unanchored: list[str] = Field(
         default_factory=list, description="Scales meant to have a slope and intercept but no fixed item."
     )

@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from naep_pipeline._core.errors import InputError
+from naep_pipeline._core.options import InputFrame
 from naep_pipeline.data.joins import Join, Match, attach
 from naep_pipeline.data.limits import MAX_RESPONSES, MAX_STUDENTS
 from naep_pipeline.data.long import LongFile
 from naep_pipeline.data.names import as_list, expand, fold
-from naep_pipeline.data.options import DataOptions, FileOptions, JoinOptions
+from naep_pipeline.data.options import DataOptions, FileOptions, JoinOptions, Paths
 from naep_pipeline.data.problems import Problems
 from naep_pipeline.data.readers.files import open_file
 from naep_pipeline.data.readers.stack import Stack
@@ -95,21 +96,22 @@ def gather(
     return table, matches
 
 
-def matching_files(patterns: Path | Sequence[Path]) -> list[Path]:
-    """The files named. A `*` in a file's name stands for any text; its matches come in natural order."""
-    files: list[Path] = []
-    for path in [patterns] if isinstance(patterns, Path) else patterns:
-        names = [path.name]
-        if "*" in path.name and path.parent.is_dir():
+def matching_files(patterns: Paths) -> list[Path | InputFrame]:
+    """The files and frames named. A `*` in a file's name stands for any text; its matches come in natural order."""
+    files: list[Path | InputFrame] = []
+    for path in patterns if isinstance(patterns, list) else [patterns]:
+        if isinstance(path, Path) and "*" in path.name and path.parent.is_dir():
             visible = [file.name for file in path.parent.iterdir() if file.name[0] not in ".~"]
             try:
                 names = expand(path.name, visible)
             except InputError:
                 raise InputError(f"No file matches {path}. Paths in a spec start from the spec's folder.") from None
-        files += [path.with_name(name) for name in names]
+            files += [path.with_name(name) for name in names]
+        else:
+            files.append(path)
     return list(dict.fromkeys(files))
 
 
-def _open(patterns: Path | Sequence[Path], how: FileOptions, expected: Collection[str]) -> Source:
+def _open(patterns: Paths, how: FileOptions, expected: Collection[str]) -> Source:
     sources = [open_file(path, expected, how) for path in matching_files(patterns)]
     return sources[0] if len(sources) == 1 else Stack(sources)

@@ -4,10 +4,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from naep_pipeline._core.options import Options, SpecPath
+from naep_pipeline._core.options import Options, SpecPath, SpecTable
 
 Codes = list[int | float | str]
-Paths = SpecPath | Annotated[list[SpecPath], Field(min_length=1)]
+Paths = Annotated[list[SpecTable], Field(min_length=1)] | SpecTable
 Names = Annotated[str | list[str], Field(min_length=1)]
 
 _CONVENTIONS = {
@@ -162,4 +162,4 @@ class ScoringOptions(Options):
 
 
 class ItemOptions(TableOptions, ScoringOptions):
-    table: SpecPath = Field(description="The item table, with a row for each item.")
+    table: SpecTable = Field(description="The item table, with a row for each item.")

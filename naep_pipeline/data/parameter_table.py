@@ -6,19 +6,20 @@ from pathlib import Path
 import pandas as pd
 
 from naep_pipeline._core.errors import InputError, suggest
+from naep_pipeline._core.options import InputFrame
 from naep_pipeline.data.names import fold
 from naep_pipeline.data.readers.files import read_table
 from naep_pipeline.items.conventions import LANDMARKS, in_standard_columns, with_item_column
 
 
-def read_parameter_table(path: Path | str, *more: str) -> pd.DataFrame:
+def read_parameter_table(path: Path | str | InputFrame, *more: str) -> pd.DataFrame:
     """The table as its author wrote it, with the items' names in `item`. `more` are further columns to expect."""
     table = with_item_column(read_table(path, [*LANDMARKS, *more]), str(path))
     filled = table.notna().sum(axis=1)
     return table[(filled > 1) | (filled[::-1].cummax()[::-1] > 1)]  # a lone cell under the table is a note
 
 
-def read_bank(path: Path, models: Mapping[str, str | None]) -> tuple[pd.DataFrame, list[str]]:
+def read_bank(path: Path | InputFrame, models: Mapping[str, str | None]) -> tuple[pd.DataFrame, list[str]]:
     """Return the rows of a test's items in our columns, and the names of the other items, which are not checked.
 
     models: the test's items, each with the model that the item table gives it, if any. Names match in any letter case.

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from naep_pipeline._core.compiled import Floats
+from naep_pipeline._core.options import InputFrame
 from naep_pipeline.data.assessment import ALL, Assessment
 from naep_pipeline.data.checks.codes import refuse_codes, refuse_mixed_metrics
 from naep_pipeline.data.checks.identifiers import read_identifiers
@@ -82,8 +83,8 @@ def build_assessment(
     return _assemble(Frame(students, "the student table"), [], listed, *options, problems)
 
 
-def input_files(data: DataOptions, items: ItemOptions | None) -> list[Path]:
-    """Every file that `read_assessment` reads."""
+def input_files(data: DataOptions, items: ItemOptions | None) -> list[Path | InputFrame]:
+    """Every file and frame that `read_assessment` reads."""
     files = [*matching_files(data.students), data.layout]
     for other in filter(None, [data.responses, *data.joins]):
         files += [*matching_files(other.file or []), other.layout]

@@ -1,6 +1,7 @@
 """The manifest: how a run was made. docs/runs.md lists its keys."""
 
 import json
+from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from naep_pipeline.data.parameter_table import read_bank
 from naep_pipeline.estimation import build_replicates
 from naep_pipeline.imputation import Imputation, PlausibleValues
 from naep_pipeline.runs.manifest_files import FORMAT, FORMAT_VERSION
-from naep_pipeline.runs.provenance import file_hash, named_paths, versions
+from naep_pipeline.runs.provenance import file_hash, named_frames, named_paths, versions
 from naep_pipeline.runs.stages import Stages
 from naep_pipeline.spec import Spec
 
@@ -64,8 +65,19 @@ def unused_fixed_items(spec: Spec, assessment: Assessment) -> list[str]:
 
 
 def hash_inputs(spec: Spec) -> dict[str, str]:
-    """The SHA-256 of each file that a spec reads."""
-    return {str(path): file_hash(path) for path in files_read(spec)}
+    """The SHA-256 of each file that a spec reads, by its path, and of each frame, by its key in the spec."""
+    hashes = {str(path): file_hash(path) for path in files_read(spec)}
+    uses: Counter[str] = Counter()
+    for frame in dict.fromkeys(named_frames(spec)):
+        uses[frame.name] += 1  # options that were built one by one know only their own key, such as `file`
+        hashes[frame.name if uses[frame.name] == 1 else f"{frame.name} ({uses[frame.name]})"] = frame.sha256
+    return hashes
+
+
+def files_hashed(spec: Spec, hashes: dict[str, str]) -> dict[str, str]:
+    """Those of `hash_inputs` that are of files."""
+    of_frames = {frame.sha256 for frame in named_frames(spec)}
+    return {name: digest for name, digest in hashes.items() if digest not in of_frames}
 
 
 def files_read(spec: Spec) -> list[Path]:
@@ -74,9 +86,8 @@ def files_read(spec: Spec) -> list[Path]:
     if isinstance(spec.earlier, Spec):
         earlier, spec = files_read(spec.earlier), spec.model_copy(update={"earlier": None})
     others = named_paths(spec.model_copy(update={"data": None}))
-    return [
-        path for path in dict.fromkeys([*earlier, *input_files(spec.data, spec.items), *others]) if not path.is_dir()
-    ]
+    inputs = dict.fromkeys([*earlier, *input_files(spec.data, spec.items), *others])
+    return [path for path in inputs if isinstance(path, Path) and not path.is_dir()]
 
 
 def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:

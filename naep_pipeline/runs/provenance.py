@@ -11,7 +11,7 @@ from typing import Any
 
 import naep_pipeline
 from naep_pipeline._core.errors import InputError
-from naep_pipeline._core.options import Options
+from naep_pipeline._core.options import InputFrame, Options
 
 _LIBRARIES = ("numba", "numpy", "pandas", "pyarrow", "scipy")
 
@@ -24,21 +24,32 @@ def file_hash(path: Path) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
-def named_paths(value: Any) -> Iterator[Path]:
+def named_paths(options: Any) -> Iterator[Path]:
     """Every path in these options, however deep."""
-    if isinstance(value, Path):
-        yield value
-    elif isinstance(value, Options | dict):
-        yield from named_paths(list(dict(value).values()))
-    elif isinstance(value, list | tuple):
+    return (value for value in _values_in(options) if isinstance(value, Path))
+
+
+def named_frames(options: Any) -> Iterator[InputFrame]:
+    """Every frame in these options, however deep."""
+    return (value for value in _values_in(options) if isinstance(value, InputFrame))
+
+
+def _values_in(value: Any) -> Iterator[Any]:
+    if isinstance(value, Options | dict):
+        value = list(dict(value).values())
+    if isinstance(value, list | tuple):
         for part in value:
-            yield from named_paths(part)
+            yield from _values_in(part)
+    else:
+        yield value
 
 
 def fingerprint(parts: Any, hashes: dict[str, str]) -> str:
-    """One hash of these options, in which a file stands for its contents, and of the code that acts on them."""
+    """One hash of these options, in which a file or frame stands for its contents, and of the code."""
 
     def plain(value: Any) -> Any:
+        if isinstance(value, InputFrame):
+            return value.sha256
         return hashes.get(str(value), str(value)) if isinstance(value, Path) else dict(value)
 
     return hashlib.sha256(json.dumps([versions(), parts], default=plain).encode()).hexdigest()

@@ -20,6 +20,7 @@ from naep_pipeline.imputation import Imputation, ScaleOptions, to_reporting_scal
 from naep_pipeline.parallel import map_threads, threads
 from naep_pipeline.reporting import Results, write_outputs
 from naep_pipeline.runs.folder import claimed, files_in, reading, replacing
+from naep_pipeline.runs.manifest import files_hashed
 from naep_pipeline.runs.manifest_files import MANIFEST, whole_manifest, write_private_part, write_public_part
 from naep_pipeline.runs.provenance import file_hash
 from naep_pipeline.runs.stages import YEARS
@@ -48,7 +49,7 @@ class Run(Results):
     @threads()
     def save(self, out: str | Path) -> None:
         """Write the run to a new or empty folder, or over an earlier run of ours."""
-        folder, inputs = Path(out), [Path(name) for name in self.manifest["inputs"]]
+        folder, inputs = Path(out), [Path(name) for name in files_hashed(self.spec, self.manifest["inputs"])]
         with claimed(folder, inputs) as earlier, replacing(folder, earlier) as staging:
             write_run(self, staging)
 
@@ -86,7 +87,7 @@ class Run(Results):
         if set(report.variables) <= set(students) and set(report.variables) & set(numeric) == set(report.continuous):
             return students
         for path in input_files(self.spec.data, None):
-            if file_hash(path) != self.manifest["inputs"][str(path)]:
+            if isinstance(path, Path) and file_hash(path) != self.manifest["inputs"][str(path)]:
                 raise InputError(f"{path} has changed since this run, so it cannot add a variable. Run the spec again.")
         return self.spec.model_copy(update={"report": report}).read_assessment().students
 

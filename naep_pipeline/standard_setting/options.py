@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from naep_pipeline._core.options import Options, SpecPath
+from naep_pipeline._core.options import Options, SpecTable
 
 
 class StandardSettingOptions(Options):
@@ -14,5 +14,5 @@ class StandardSettingOptions(Options):
     response_probability: float = Field(
         default=0.65, gt=0, lt=1, description="The chance of success at which an item is mapped."
     )
-    bookmark: SpecPath | None = Field(default=None, description="A file of judges' bookmarks.")
-    angoff: SpecPath | None = Field(default=None, description="A file of judges' Angoff ratings.")
+    bookmark: SpecTable | None = Field(default=None, description="A file of judges' bookmarks.")
+    angoff: SpecTable | None = Field(default=None, description="A file of judges' Angoff ratings.")

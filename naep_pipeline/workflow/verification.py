@@ -1,6 +1,6 @@
 """Rerunning a saved run from its manifest, and naming what differs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -10,10 +10,12 @@ import numpy as np
 import pandas as pd
 
 from naep_pipeline._core.errors import ConvergenceError, InputError
+from naep_pipeline._core.options import InputFrame
 from naep_pipeline.data import expand
 from naep_pipeline.data.problems import listing
 from naep_pipeline.runs.folder import reading
-from naep_pipeline.runs.provenance import file_hash, versions
+from naep_pipeline.runs.manifest import files_hashed
+from naep_pipeline.runs.provenance import file_hash, named_frames, versions
 from naep_pipeline.runs.run import Run, read_run
 from naep_pipeline.runs.stages import Progress
 from naep_pipeline.workflow.pipeline import run
@@ -22,13 +24,33 @@ OTHER_RELEASE = "This run was made by another release"
 
 
 def verify(
-    folder: str | Path, *, inputs: str | Path | None = None, jobs: int | None = None, progress: Progress | None = None
+    folder: str | Path,
+    *,
+    inputs: str | Path | None = None,
+    frames: Iterable[pd.DataFrame] = (),
+    jobs: int | None = None,
+    progress: Progress | None = None,
 ) -> list[str]:
-    """Return a line for each difference; none means that the run reproduces exactly.
+    """Check a saved run's hashes, run its spec again in memory, and say what differs.
 
-    Another release may rightly give other numbers. If one made the run, a single last line says what a rerun changes.
+    Parameters
+    ----------
+    folder
+        The saved run.
+    inputs
+        A folder to search, by name and contents, for data files that have moved.
+    frames
+        The DataFrames that the spec held in place of files, in any order. Each is recognised by its contents.
+    jobs
+        Threads, by default one a core.
+    progress
+        Hears a stage's name, how many of its parts are done, and how many there are.
 
-    inputs: a folder to search, by name and contents, for data files that have moved.
+    Returns
+    -------
+    list of str
+        A line for each difference; none means that the run reproduces exactly. Another release may rightly give other
+        numbers: if one made the run, a single last line says what a rerun changes.
     """
     folder = Path(folder)
     with reading(folder) as published:
@@ -39,18 +61,20 @@ def verify(
         ]
         try:
             saved = read_run(folder)
+            given = _recognised(saved, frames)
         except InputError as error:
             if not differences:
                 raise
             return [*differences, str(error)]
     manifest = saved.manifest
-    moved = {name: _locate(Path(name), digest, inputs) for name, digest in manifest["inputs"].items()}
+    files = files_hashed(saved.spec, manifest["inputs"])
+    moved = {name: _locate(Path(name), digest, inputs) for name, digest in files.items()}
     differences += [
         f"The input {path} is not the file that the run read."
         for name, path in moved.items()
-        if file_hash(path) != manifest["inputs"][name]
+        if file_hash(path) != files[name]
     ]
-    rerun = partial(run, _repointed(manifest["spec"], moved), jobs=jobs, progress=progress)
+    rerun = partial(run, _repointed(manifest["spec"], moved, given), jobs=jobs, progress=progress)
     if _release(manifest["versions"]) != _release(versions()):
         return differences + _across_releases(saved, rerun)
     differences += [line for _, line in compare_runs(saved, rerun())]
@@ -117,6 +141,18 @@ def _compare(name: str, saved: pd.DataFrame | None, again: pd.DataFrame | None) 
         yield f"{name} differs on rerun, by up to {largest:.3g}: {columns} of {len(saved)} rows."
 
 
+def _recognised(saved: Run, frames: Iterable[pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    """The frames that a run read, by their hashes."""
+    offered = (InputFrame.of(frame, "") for frame in ([frames] if isinstance(frames, pd.DataFrame) else frames))
+    given = {frame.sha256: frame.contents for frame in offered}
+    if absent := list(dict.fromkeys(frame.name for frame in named_frames(saved.spec) if frame.sha256 not in given)):
+        raise InputError(
+            f"The run cannot be repeated without the DataFrames that it read as {listing(absent)}, of which it keeps "
+            "only hashes. From Python, give them to verify as frames=[...], with the same columns, types and rows."
+        )
+    return given
+
+
 def _locate(path: Path, digest: str, search: str | Path | None) -> Path:
     for candidate in Path(search).rglob("*") if search else ():
         if candidate.name == path.name and candidate.is_file() and file_hash(candidate) == digest:
@@ -126,12 +162,14 @@ def _locate(path: Path, digest: str, search: str | Path | None) -> Path:
     return path
 
 
-def _repointed(value: Any, moved: dict[str, Path]) -> Any:
-    """The spec with each file where it is now. A name with `*` becomes the list of the files that the run read."""
+def _repointed(value: Any, moved: dict[str, Path], frames: dict[str, pd.DataFrame]) -> Any:
+    """The spec with its frames, and each file where it is now. A name with `*` becomes the files that the run read."""
+    if isinstance(value, dict) and set(value) == {"frame", "sha256"}:
+        return InputFrame(value["frame"], value["sha256"], frames[value["sha256"]])
     if isinstance(value, dict):
-        return {key: _repointed(part, moved) for key, part in value.items()}
+        return {key: _repointed(part, moved, frames) for key, part in value.items()}
     if isinstance(value, list):
-        return [each for part in value for each in _matches(part, moved) or [_repointed(part, moved)]]
+        return [each for part in value for each in _matches(part, moved) or [_repointed(part, moved, frames)]]
     return _matches(value, moved) or (str(moved.get(value, value)) if isinstance(value, str) else value)
 
 

@@ -6,25 +6,26 @@ from pathlib import Path
 import pandas as pd
 
 from naep_pipeline._core.errors import InputError
+from naep_pipeline._core.options import InputFrame
 from naep_pipeline.data.limits import MAX_STUDENTS
 from naep_pipeline.data.names import fold
 from naep_pipeline.data.options import FileOptions, TableOptions
 from naep_pipeline.data.readers.column import Column
 from naep_pipeline.data.readers.delimited import DelimitedFile
 from naep_pipeline.data.readers.fixed_width import FixedWidthFile
-from naep_pipeline.data.readers.frames import ParquetFile
+from naep_pipeline.data.readers.frames import Frame, ParquetFile
 from naep_pipeline.data.readers.table import Source, reading
 from naep_pipeline.items.conventions import ITEM_HEADERS
 
 
-def read_table(path: Path | str, columns: Iterable[str] | None = None) -> pd.DataFrame:
+def read_table(path: Path | str | InputFrame, columns: Iterable[str] | None = None) -> pd.DataFrame:
     """Read a small table whole. Every cell is text, NaN where blank; `.astype(float)` gives numbers exactly.
 
     `columns` are names that the table should have. They locate the header under a title, and a header that differs
     from one only in letter case takes its spelling. The caller says what to do about one that is absent.
     """
     expected = list(columns or ())
-    return text_frame(open_file(Path(path), expected), expected)
+    return text_frame(open_file(path if isinstance(path, InputFrame) else Path(path), expected), expected)
 
 
 def text_frame(source: Source, expected: Collection[str]) -> pd.DataFrame:
@@ -45,8 +46,10 @@ def _plain(column: Column) -> Column:
     return column if any(" " in value for value in column.values or ()) else column.with_plain_numbers()
 
 
-def open_file(path: Path, expected: Collection[str], how: TableOptions | None = None) -> Source:
+def open_file(path: Path | InputFrame, expected: Collection[str], how: TableOptions | None = None) -> Source:
     """Open a file as the format that its name ends in; any other ending means delimited text."""
+    if isinstance(path, InputFrame):
+        return Frame(path.contents, path.name)
     how = how or TableOptions()
     layout = how.layout if isinstance(how, FileOptions) else None
     for file in filter(None, (path, layout)):

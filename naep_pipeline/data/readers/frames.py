@@ -6,6 +6,8 @@ from pathlib import Path
 import pandas as pd
 import pyarrow.parquet as pq
 
+from naep_pipeline._core.errors import InputError
+from naep_pipeline._core.options import with_index_columns
 from naep_pipeline.data.readers.column import Column
 from naep_pipeline.data.readers.table import Batch, Source
 
@@ -14,13 +16,20 @@ class Frame(Source):
     """A named index counts as a column."""
 
     def __init__(self, frame: pd.DataFrame, name: str) -> None:
-        indexed = [level for level in frame.index.names if level is not None and level not in frame]
-        self.frame = frame.reset_index(indexed) if indexed else frame
+        self.frame = with_index_columns(frame)
+        if self.frame.empty:
+            raise InputError(f"There are no rows of data in {name}. Check how the frame was made.")
         self.name, self.names = name, [str(header).strip() for header in self.frame.columns]
 
     def batches(self, names: Sequence[str], numeric: Collection[str], verbatim: Collection[str]) -> Iterator[Batch]:
         headers = dict(zip(self.names, self.frame.columns, strict=True))
-        yield {name: Column.of(self.frame[headers[name]].array, name in numeric) for name in names}
+        batch = {}
+        for name in names:
+            try:
+                batch[name] = Column.of(self.frame[headers[name]].array, name in numeric)
+            except TypeError as error:
+                raise InputError(f"In {self.name}, {name} cannot be read ({error}). Give numbers or text.") from None
+        yield batch
 
 
 class ParquetFile(Source):
