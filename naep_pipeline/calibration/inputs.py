@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from naep_pipeline._core.errors import InputError, suggest
+from naep_pipeline._core.options import InputFrame
 from naep_pipeline.calibration.scale_model import ScaleItems
 from naep_pipeline.data.limits import MAX_ITEMS, MAX_SCORE, check_limit
 from naep_pipeline.data.parameter_table import read_bank
@@ -16,7 +17,7 @@ from naep_pipeline.items.cells import NAEP_D
 from naep_pipeline.items.table import ONLY_SCALE, refuse_filler_step
 
 
-def read_fixed(path: Path, items: pd.DataFrame, D: float = NAEP_D) -> ItemParameters:
+def read_fixed(path: Path | InputFrame, items: pd.DataFrame, D: float = NAEP_D) -> ItemParameters:
     """Read these items' parameters to hold, which must come from the same collapse of categories.
 
     D: that of the estimated items.
