@@ -67,7 +67,9 @@ def error_components(view: View) -> Section:
             pd.DataFrame(shares, columns=pd.Index([("Percent of the variance", n) for n in names], tupleize_cols=False))
         )
         caption = f"{view.label(str(scale))} scale: the error variance of the headline results, by source"
-        drawn = charts.stacked_bars(caption, labels, shares.tolist(), names, "Percent of the variance")
+        drawn = charts.stacked_bars(
+            caption, [charts.Label(*label) for label in labels], shares.tolist(), names, "Percent of the variance"
+        )
         note = "SE counts student sampling and measurement; Total SE, every source. The other tables omit only linking."
         blocks += [Figure(caption, drawn), *_folded_if_long(Table(caption, frame, 2, 0, [note], grouped=True))]
     return Section(title, blocks)

@@ -9,12 +9,11 @@ from naep_pipeline.data import ALL
 from naep_pipeline.estimation.groups import SEPARATOR
 from naep_pipeline.estimation.rules import EXTREME_PERCENTAGE
 from naep_pipeline.reporting import charts, differences
-from naep_pipeline.reporting.blocks import Block, Figure, KeyFigures, Section, Table
+from naep_pipeline.reporting.blocks import Block, Figure, KeyFigure, KeyFigures, Section, Table
 from naep_pipeline.reporting.numbers import SYMBOLS, estimate_text, ordinal, rounded
 from naep_pipeline.reporting.view import Row, View
 
 _ACROSS = 6  # estimates in a row of a printed table
-_MOST_CHARTED = 200
 _ERRORS = "Standard errors (SE) are in parentheses."
 _SUMS = "Detail may not sum to totals because of rounding."
 
@@ -32,7 +31,7 @@ def headline(view: View) -> Section:
             if unit == "%" and value[0].isdigit():
                 value = value.replace("!", "") + "%" + "!" * ("!" in value)
             detail = SYMBOLS.get(value) or (f"Standard error {error[1:-1]}" if cell.se > 0 else "No standard error")
-            figures.append((name, value, detail))
+            figures.append(KeyFigure(name, value, detail))
         blocks.append(KeyFigures(figures))
     statistics = ["mean", "sd", *view.percentiles(view.scales[0])]
     for scales in _in_parts(view.scales):
@@ -90,7 +89,7 @@ def summary(view: View, scale: str, rows: Sequence[Row], what: str, stars: bool 
 
 
 def _means(view: View, scale: str, rows: Sequence[Row], what: str) -> Iterator[Figure]:
-    if not 1 < len(rows) <= _MOST_CHARTED:
+    if not 1 < len(rows) <= charts.MOST_GROUPS:
         return
     cells = [view.cell(row, scale, "mean") for row in rows]
     verdicts = [view.against_whole(row, scale, "mean") for row in rows]
@@ -98,9 +97,13 @@ def _means(view: View, scale: str, rows: Sequence[Row], what: str) -> Iterator[F
     names = {"higher": "Above the overall mean", "grey round": "Not significantly different", "lower": "Below it"}
     legend = [(name, style) for style, name in names.items() if any(verdicts)]
     caption = f"{view.label(scale)} scale: mean scores, by {what}"
-    bounds = [(cell.ci_low, cell.estimate, cell.ci_high) for cell in cells]
     texts = [_text(view, row, scale, "mean")[0] for row in rows]
-    drawn = charts.intervals(caption, [row[3:] for row in rows], bounds, texts, styles, "Scale score", legend)
+    intervals = [
+        charts.Interval(cell.ci_low, cell.estimate, cell.ci_high, text, style)
+        for cell, text, style in zip(cells, texts, styles, strict=True)
+    ]
+    labels = [charts.Label(row.heading, row.name) for row in rows]
+    drawn = charts.intervals(caption, labels, intervals, "Scale score", legend)
     note = f"Lines are {100 * (1 - view.report['alpha']):g}% confidence intervals. The dashed rule is the overall mean."
     yield Figure(caption, drawn, [_key(texts), note])
 
@@ -108,7 +111,7 @@ def _means(view: View, scale: str, rows: Sequence[Row], what: str) -> Iterator[F
 def _distributions(view: View, scale: str, rows: Sequence[Row], what: str) -> Iterator[Section]:
     """Discrete achievement levels and percentiles, each as a chart and a table."""
     marks = ["!" * ("unstable" in view.cell(row, scale, "mean").flag) for row in rows]
-    labels = [(row.heading, f"{row.name} {mark}".rstrip()) for row, mark in zip(rows, marks, strict=True)]
+    labels = [charts.Label(row.heading, f"{row.name} {mark}".rstrip()) for row, mark in zip(rows, marks, strict=True)]
     name = view.label(scale)
     for title, statistics in (
         ("Achievement levels", view.levels(scale, "at")),
@@ -126,7 +129,7 @@ def _distributions(view: View, scale: str, rows: Sequence[Row], what: str) -> It
             drawn = charts.stacked_bars(caption, labels, values, list(map(view.heading, statistics)), "Percent")
             cuts = view.report["achievement_levels"].items()
             notes.append(f"Cut scores: {', '.join(f'{view.label(level)} {cut:g}' for level, cut in cuts)}. {_SUMS}")
-        figures = [Figure(caption, drawn, notes)] * (len(rows) <= _MOST_CHARTED)
+        figures = [Figure(caption, drawn, notes)] * (len(rows) <= charts.MOST_GROUPS)
         tables = _tables(view, caption, rows, _columns(view, scale, statistics), what)
         folded = [Section("The numbers, with standard errors", tables, folded=True)]
         yield Section(title, [*figures, *(folded if len(rows) > 25 and figures else tables)])

@@ -169,18 +169,18 @@ def _map(mapped: pd.DataFrame, cuts: pd.DataFrame) -> Chart:
     usual = mapped["location"][(mapped["location"] - middle).abs() <= 4 * (high - low)]
     spacing = 13
     axis = svg.Axis.over([*usual, *cuts.get("cut", [])], 12 + spacing * _MAP_LINES, 12, ticks=10)
-    shapes = [svg.path([(52, axis.start), (52, axis.end)], "thin grey")]
+    shapes: list[svg.Shape] = [svg.line([(52, axis.start), (52, axis.end)], "thin grey")]
     for value, name in axis.ticks().items():
         shapes += [
             svg.text(44, axis(value), name, "end muted"),
-            svg.path([(48, axis(value)), (svg.WIDTH, axis(value))], "grid"),
+            svg.line([(48, axis(value)), (svg.WIDTH, axis(value))], "grid"),
         ]
     for cut in cuts.itertuples():
-        shapes.append(svg.path([(svg.WIDTH - 130, axis(cut.cut)), (svg.WIDTH, axis(cut.cut))], "dashed c1"))
+        shapes.append(svg.line([(svg.WIDTH - 130, axis(cut.cut)), (svg.WIDTH, axis(cut.cut))], "dashed c1"))
         shapes.append(svg.text(svg.WIDTH, axis(cut.cut) - 7, f"{cut.level} ({cut.method})", "end c1 halo", room=140))
     labels = mapped["item"].where(mapped["max_score"] == 1, mapped["item"] + " (" + mapped["score"].astype(str) + ")")
     lines = ((mapped["location"].clip(axis.low, axis.high).map(axis) - 12) / spacing).round()
     for line, names in labels.groupby(lines):
         y, room = 12 + spacing * line, svg.WIDTH - 62 - 130 * bool(len(cuts))
         shapes += [svg.dot(52, y, "c0", 2.5), svg.text(62, y, ", ".join(names), "start small halo", room=room * 1.15)]
-    return Chart(svg.drawing("Item map", svg.WIDTH, 24 + spacing * _MAP_LINES, shapes))
+    return Chart("Item map", svg.WIDTH, 24 + spacing * _MAP_LINES, shapes)

@@ -9,16 +9,18 @@ from numpy.typing import ArrayLike
 
 from naep_pipeline.reporting import svg
 from naep_pipeline.reporting.blocks import Chart
-from naep_pipeline.reporting.svg import Axis
+from naep_pipeline.reporting.svg import Axis, Shape
 
-COLOURS = 7
+COLOURS = 7  # the classes c0 to c6 of the style sheet
+_HEIGHTS = {1: 320, 2: 270, 3: 190, 4: 190}  # by the number of charts across the page
 
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """name: its entry in the legend, if any. low, high: a whisker at each point. labels: text beside each point.
+    """Points, the line through them, or both. A NaN leaves a gap.
 
-    colour: a number from 0, or "grey"; by default the series' position. A NaN leaves a gap.
+    name: its entry in the legend, if any. low, high: a whisker at each point. labels: text beside each point.
+    colour: a number from 0, or "grey"; by default the series' position.
     """
 
     name: str
@@ -40,37 +42,37 @@ def line_chart(
     y_label: str,
     *,
     x_ticks: Mapping[float, str] | None = None,
-    x_range: tuple[float, float] | None = None,
     y_range: tuple[float, float] | None = None,
     across: int = 1,
 ) -> Chart:
-    """across: how many such charts fit in a row of the page. Where there are several, each shows its title."""
-    width, height, top = (
-        svg.WIDTH // across - 4 * (across > 1),
-        {1: 320, 2: 270}.get(across, 190),
-        10 + 16 * (across > 1),
-    )
-    ticks = 6 if across < 3 else 4
-    x = Axis.over(x_range or _values(*(each.x for each in series)), 52, width - 14, ticks)
-    heights = _values(*(part for each in series for part in (each.y, each.low, each.high)))
-    y = Axis.over(y_range or heights, height - 40, top, ticks)
+    """A chart of which `across` fit in a row of the page. Where that is several, each shows its title."""
+    is_panel, is_small = across > 1, across > 2
+    width = svg.WIDTH // across - 4 if is_panel else svg.WIDTH
+    height, top = _HEIGHTS[across], 26 if is_panel else 10
+    ticks = 4 if is_small else 6
+
+    x = Axis.over(_values(*(each.x for each in series)), 52, width - 14, ticks)
     if x_ticks:
         margin = 0.06 * (max(x_ticks) - min(x_ticks)) or 1
         x = replace(x, low=min(x_ticks) - margin, high=max(x_ticks) + margin)
-    shapes = svg.horizontal_axis(x, y.end, y.start, x_label, dict(x_ticks or {}))
+    y_values = _values(*(part for each in series for part in (each.y, each.low, each.high)))
+    y = Axis.over(y_range or y_values, height - 40, top, ticks)
+
+    shapes = svg.horizontal_axis(x, y.end, y.start, x_label, x_ticks)
     shapes.append(svg.text(8, (y.start + y.end) / 2, y_label, "middle muted", turned=True))
     for value, name in y.ticks().items():
-        shapes += [
-            svg.path([(x.start, y(value)), (x.end, y(value))], "grid"),
-            svg.text(47, y(value), name, "end muted"),
-        ]
-    if across > 1:
+        shapes.append(svg.line([(x.start, y(value)), (x.end, y(value))], "grid"))
+        shapes.append(svg.text(47, y(value), name, "end muted"))
+    if is_panel:
         shapes.append(svg.text(x.start, 10, title, "start strong", room=(width - x.start) * 0.92))
-    styles = [_style(each, position) for position, each in enumerate(series)]
-    for each, style in zip(series, styles, strict=True):
-        shapes += _draw(each, style, x, y, 3.5 if across < 3 else 2.5)
-    legend = [(each.name, style) for each, style in zip(series, styles, strict=True) if each.name]
-    return Chart(svg.drawing(title, width, height, shapes), legend)
+
+    legend = []
+    for position, each in enumerate(series):
+        style = _style(each, position)
+        shapes += _draw(each, style, x, y, radius=2.5 if is_small else 3.5)
+        if each.name:
+            legend.append((each.name, style))
+    return Chart(title, width, height, shapes, legend)
 
 
 def _values(*parts: ArrayLike | None) -> list[float]:
@@ -79,15 +81,17 @@ def _values(*parts: ArrayLike | None) -> list[float]:
 
 def _style(series: Series, position: int) -> str:
     colour = position if series.colour is None else series.colour
-    return (colour if isinstance(colour, str) else f"c{colour % COLOURS}") + " dashed" * series.dashed
+    style = colour if isinstance(colour, str) else f"c{colour % COLOURS}"
+    return f"{style} dashed" if series.dashed else style
 
 
-def _draw(series: Series, style: str, x: Axis, y: Axis, radius: float) -> list[str]:
+def _draw(series: Series, style: str, x: Axis, y: Axis, radius: float) -> list[Shape]:
     points = [(x(across), y(up)) for across, up in zip(_values(series.x), _values(series.y), strict=True)]
-    shapes = [svg.path(points, style)] if series.line else []
+    shapes: list[Shape] = [svg.line(points, style)] if series.line else []
     for (across, _), low, high in zip(points, _values(series.low), _values(series.high), strict=False):
-        shapes.append(svg.path([(across, y(low)), (across, y(high))], f"{style} thin"))
-    shapes += [svg.dot(across, up, style, radius) for across, up in points if series.points]
+        shapes.append(svg.line([(across, y(low)), (across, y(high))], f"{style} thin"))
+    if series.points:
+        shapes += [svg.dot(across, up, style, radius) for across, up in points]
     for (across, up), label in zip(points, series.labels or (), strict=False):
         if label and math.isfinite(across + up):
             shapes.append(svg.text(across, up - 11, label, "middle halo"))

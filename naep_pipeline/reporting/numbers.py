@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from decimal import ROUND_HALF_UP, Context, Decimal
 
 import pandas as pd
@@ -64,6 +65,12 @@ def p_value(p: float, flag: str = "") -> str:
     if p < 0.001:
         return "<0.001"
     return "≤" + rounded(math.ceil(1000 * p - 1e-9) / 1000, 3) if UPPER_BOUND in flag and p >= 0 else rounded(p, 3)
+
+
+def symbol_key(texts: Iterable[str]) -> str:
+    """What the symbols in these printed numbers mean."""
+    printed = "".join(texts)
+    return " ".join(f"{symbol}\u00a0{meaning}" for symbol, meaning in SYMBOLS.items() if symbol in printed)
 
 
 def ordinal(number: str) -> str:

@@ -1,21 +1,64 @@
-"""Drawing primitives: linear axes with round ticks, and shapes whose looks are in the style sheet."""
+"""What charts are made of: linear axes with round ticks, and shapes whose looks are in the style sheet.
+
+We draw our own charts because a library is too slow. matplotlib 3.11 takes 0.23 s to import, and 0.22 s to draw four
+charts like those of the NAEP Primer's report. That is a sixth of the Primer's whole run of 2.6 s.
+"""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from html import escape
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from naep_pipeline.reporting.numbers import rounded
 
-WIDTH = 720
+WIDTH = 720  # of a chart that fills the page
+
+
+class Text(NamedTuple):
+    """Words centred on the line `y`, or `turned` to read upward. `tooltip` shows under the pointer."""
+
+    x: float
+    y: float
+    words: str
+    style: str
+    turned: bool = False
+    tooltip: str = ""
+
+
+class Path(NamedTuple):
+    """A line or an outline. `steps` are SVG's path commands."""
+
+    steps: str
+    style: str
+
+
+class Dot(NamedTuple):
+    """A filled circle about (x, y)."""
+
+    x: float
+    y: float
+    radius: float
+    style: str
+
+
+class Box(NamedTuple):
+    """A filled rectangle whose top left corner is (x, y)."""
+
+    x: float
+    y: float
+    width: float
+    height: float
+    style: str
+
+
+Shape = Text | Path | Dot | Box | None  # None where a missing value leaves nothing to draw
 
 
 @dataclass(frozen=True)
 class Axis:
-    """Maps the values from `low` to `high` onto the pixels from `start` to `end`."""
+    """Maps the values from `low` to `high` onto the pixels from `start` to `end`, with a tick every `step`."""
 
     low: float
     high: float
@@ -30,32 +73,28 @@ class Axis:
         low, high = min(finite), max(finite)
         if high - low <= 1e-9 * max(1, abs(high)):
             low, high = low - 1, high + 1
-        rough = (high - low) / ticks
-        power = 10.0 ** math.floor(math.log10(rough))
-        step = power * next(factor for factor in (1, 2, 5, 10) if factor * power >= rough * 0.999)
+        rough_step = (high - low) / ticks
+        power = 10.0 ** math.floor(math.log10(rough_step))
+        step = power * next(factor for factor in (1, 2, 5, 10) if factor * power >= rough_step * 0.999)
         return cls(math.floor(low / step + 1e-9) * step, math.ceil(high / step - 1e-9) * step, start, end, step)
 
     def __call__(self, value: float) -> float:
+        """The pixel at which a value lies."""
         return round(self.start + (value - self.low) / (self.high - self.low) * (self.end - self.start), 1)
 
     def ticks(self) -> dict[float, str]:
+        """The value of each tick, and how it is printed."""
         decimals = max(0, -math.floor(math.log10(self.step)))
         values = np.arange(math.ceil(self.low / self.step - 1e-9), self.high / self.step + 1e-9) * self.step
         return {value: rounded(value, decimals) for value in values.tolist()}
 
 
-def drawing(title: str, width: float, height: float, shapes: Iterable[str]) -> str:
-    size = f'viewBox="0 0 {width:g} {height:g}" style="width:{100 * width / WIDTH:.1f}%"'
-    return f'<svg role="img" {size}><title>{escape(title)}</title>{"".join(shapes)}</svg>'
-
-
-def text(x: float, y: float, words: str, style: str = "start", *, turned: bool = False, room: float = math.inf) -> str:
-    """Words centred on the line `y`. Those that need more than `room` are cut, and shown whole under the pointer."""
-    place = f'transform="translate({x:g} {y:g}) rotate(-90)"' if turned else f'x="{x:g}" y="{y:g}"'
-    shown = escape(words)
+def text(x: float, y: float, words: str, style: str = "start", *, turned: bool = False, room: float = math.inf) -> Text:
+    """A label. One that needs more than `room` is cut, and shown whole under the pointer."""
     if room < math.inf and (needed := length(words)) > room:
-        shown = f"{escape(words[: int(len(words) * room / needed) - 1])}…<title>{shown}</title>"
-    return f'<text {place} dy=".35em" class="{style}">{shown}</text>'
+        letters = int(len(words) * room / needed) - 1
+        return Text(x, y, f"{words[:letters]}…", style, turned, tooltip=words)
+    return Text(x, y, words, style, turned)
 
 
 def length(words: str) -> float:
@@ -63,39 +102,38 @@ def length(words: str) -> float:
     return sum(11.5 if letter > "\u2e80" else 8.8 if letter.isupper() else 6.2 for letter in words)
 
 
-def path(points: Sequence[tuple[float, float]], style: str) -> str:
+def line(points: Sequence[tuple[float, float]], style: str) -> Path | None:
     """A line through the points, with a gap wherever one is missing."""
-    steps, pen = [], "M"
+    steps, command = [], "M"
     for x, y in points:
-        known = math.isfinite(x + y)
-        steps += [f"{pen}{x:g} {y:g}"] if known else []
-        pen = "L" if known else "M"
-    return f'<path d="{"".join(steps)}" class="line {style}"/>' if len(steps) > 1 else ""
+        if math.isfinite(x + y):
+            steps.append(f"{command}{x:g} {y:g}")
+            command = "L"
+        else:
+            command = "M"
+    return Path("".join(steps), f"line {style}") if len(steps) > 1 else None
 
 
-def dot(x: float, y: float, style: str, radius: float = 3.5) -> str:
-    return f'<circle cx="{x:g}" cy="{y:g}" r="{radius:g}" class="{style}"/>' if math.isfinite(x + y) else ""
+def dot(x: float, y: float, style: str, radius: float = 3.5) -> Dot | None:
+    """A point, unless it is missing."""
+    return Dot(x, y, radius, style) if math.isfinite(x + y) else None
 
 
-def marker(x: float, y: float, style: str, radius: float = 4.5) -> str:
+def marker(x: float, y: float, style: str, radius: float = 4.5) -> Shape:
     """A triangle that points up if the style says "higher" and down if "lower", so that colour is not needed."""
     up = ("higher" in style) - ("lower" in style)
     if not up:
         return dot(x, y, style)
     steps = f"M{x:g} {y - up * radius:.1f}l{radius:.1f} {2 * up * radius:.1f}h{-2 * radius:.1f}z"
-    return f'<path d="{steps}" class="{"white" if "white" in style else style}"/>'
+    return Path(steps, "white" if "white" in style else style)
 
 
-def box(x: float, y: float, width: float, height: float, style: str) -> str:
-    return f'<rect x="{x:g}" y="{y:g}" width="{width:.1f}" height="{height:g}" class="{style}"/>'
-
-
-def horizontal_axis(x: Axis, top: float, bottom: float, label: str, ticks: dict[float, str] | None = None) -> list[str]:
+def horizontal_axis(
+    x: Axis, top: float, bottom: float, label: str, ticks: Mapping[float, str] | None = None
+) -> list[Shape]:
     """Grid lines from `top` to `bottom`, with their values and the axis's name below."""
-    shapes = [text((x.start + x.end) / 2, bottom + 28, label, "middle muted")]
+    shapes: list[Shape] = [text((x.start + x.end) / 2, bottom + 28, label, "middle muted")]
     for value, name in (ticks or x.ticks()).items():
-        shapes += [
-            path([(x(value), top), (x(value), bottom)], "grid"),
-            text(x(value), bottom + 11, name, "middle muted"),
-        ]
+        shapes.append(line([(x(value), top), (x(value), bottom)], "grid"))
+        shapes.append(text(x(value), bottom + 11, name, "middle muted"))
     return shapes

@@ -13,8 +13,9 @@ import pytest
 import naep_pipeline
 from naep_pipeline.reporting import charts
 from naep_pipeline.reporting.blocks import Figure, Section, Table
+from naep_pipeline.reporting.layout import MOST_ROWS
 from naep_pipeline.reporting.lines import Series, line_chart
-from naep_pipeline.reporting.markup import MOST_ROWS, document
+from naep_pipeline.reporting.markup import document
 from naep_pipeline.reporting.page import report_page
 from naep_pipeline.reporting.view import View
 
@@ -94,8 +95,9 @@ def test_jurisdictions_are_compared_in_the_right_direction(page):
     listed = page.rows("against every other's")
     assert (listed["North"][1:], listed["West"][1:]) == (["3", "0", "None"], ["0", "3", "None"])
     assert listed["South"][1:] == ["1", "1", "@East"]
-    grid = charts.significance_grid("t", ["A", "B"], {("A", "B"): "higher", ("B", "A"): "lower"}).svg
-    at = {kind: (float(x), float(y)) for x, y, kind in re.findall(r'<rect x="(.*?)" y="(.*?)".*?class="(.*?)"', grid)}
+    grid = charts.significance_grid("t", ["A", "B"], {("A", "B"): "higher", ("B", "A"): "lower"})
+    html = document("t", "", [Section("s", [Figure("f", [grid])])])
+    at = {kind: (float(x), float(y)) for x, y, kind in re.findall(r'<rect x="(.*?)" y="(.*?)".*?class="(.*?)"', html)}
     assert at["higher"][0] > at["lower"][0]
     assert at["higher"][1] < at["lower"][1]
 
@@ -159,7 +161,7 @@ def test_added_sections_leave_gaps_and_own_up_to_cuts():
     blocks = [Figure("f", [chart]), Table("t", pd.DataFrame({"row": range(MOST_ROWS + 1), "x": 0.125}))]
     page = Page(document("Title", "", [Section("s", blocks)]))
     assert {"<t>", "<s>", "<l>"} <= set(page.texts)
-    assert (chart.svg.count("<circle"), "gone" in page.texts) == (3, False)
+    assert (page.html.count("<circle"), "gone" in page.texts) == (3, False)
     assert page.rows("t")["0"] == ["0.13"]
     assert "the first 2,000 of 2,001 rows" in page.html
 
