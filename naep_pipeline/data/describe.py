@@ -11,24 +11,29 @@ from naep_pipeline.data.limits import MAX_STUDENTS
 from naep_pipeline.data.names import stem
 from naep_pipeline.data.options import FileOptions
 from naep_pipeline.data.problems import listing
+from naep_pipeline.data.programmes import PROGRAMMES
+from naep_pipeline.data.programmes.naep import is_multiple_choice, layout_beside
 from naep_pipeline.data.readers.column import Column
-from naep_pipeline.data.readers.files import layout_beside, open_file
+from naep_pipeline.data.readers.files import open_file
 
 _BATCH_COLUMNS = 300
 _MOST_GROUPS = 30
 _LEAST_ITEMS = 3  # columns with like names, before they are taken for items
-_NAMES = {  # NAEP's, TIMSS's and PISA's own names come first
-    "weight": ("origwt", "totwgt", "w_fstuwt", r"(student|final|sampling|total)?_?(weight|wgt|wt)"),
-    "id": ("idstud", "cntstuid", r"(student|stu|pupil|person)?_?id", r"student|id_?student"),
-    "jurisdiction": (r"fips\d*", "idcntry", "cnt", "jurisdiction|country|state"),
-    "school": ("scrpsu", "idschool", "cntschid", r"(school|sch)_?(id|code)?"),
-    "stratum": ("repgrp1", "jkzone", "wvarstrr", r"(jk_?|variance_?)?(stratum|zone)"),
-    "unit": ("jkunit", "jkrep", r"(jk_?|variance_?)?(unit|psu)"),
-    "keep": ("rptsamp",),
+_PLACES = ("jurisdiction", "country", "state")
+_USUAL_NAMES = {  # tried after the programmes' own
+    "weight": [r"(student|final|sampling|total)?_?(weight|wgt|wt)"],
+    "id": [r"(student|stu|pupil|person)?_?id", r"student|id_?student"],
+    "jurisdiction": ["|".join(_PLACES)],
+    "school": [r"(school|sch)_?(id|code)?"],
+    "stratum": [r"(jk_?|variance_?)?(stratum|zone)"],
+    "unit": [r"(jk_?|variance_?)?(unit|psu)"],
+    "keep": [],
 }
-_REPLICATE = re.compile(r".*(srwt|fstr|rwt|rwgt|rw|rep_?w(eight|gt|t)?|replicate(_?weight)?|jk_?w\w*|weight|wgt)_?#")
+_USUAL_REPLICATE = r".*(rw|rep_?w(eight|gt|t)?|replicate(_?weight)?|jk_?w\w*|weight|wgt)_?#"
+_USUAL_PLAUSIBLE = r"pv_?#.*|.*pv_?#"
+_REPLICATE = re.compile("|".join([_USUAL_REPLICATE, *(programme.replicate_weights for programme in PROGRAMMES)]))
+_PLAUSIBLE = re.compile("|".join([_USUAL_PLAUSIBLE, *(programme.plausible_values for programme in PROGRAMMES)]))
 _DESIGN = re.compile("weight|wgt|jackknife", re.IGNORECASE)
-_PLAUSIBLE = re.compile(r"pv_?#.*|.*pv_?#|.rp(cm|s)#|[ab]s[mrs][a-z]{3}#")
 
 
 def describe_file(path: Path | str, layout: Path | str | None = None) -> pd.DataFrame:
@@ -54,7 +59,7 @@ def _facts(name: str, description: str, column: Column) -> dict[str, object]:
     known = pd.unique(numbers[~np.isnan(numbers)]) if not wrong.any() else np.empty(0)
     values = column.groups()[1] if len(known) <= _MOST_GROUPS else []
     few = len(values) <= _MOST_GROUPS
-    multiple_choice = column.key and "multiple" in map(str.lower, column.labels.values())
+    multiple_choice = column.key and is_multiple_choice(column.labels)
     return {
         "column": name,
         "description": description,
@@ -71,7 +76,8 @@ def _facts(name: str, description: str, column: Column) -> dict[str, object]:
 
 def _roles(frame: pd.DataFrame, keyed: set[str]) -> list[str]:
     roles = dict.fromkeys(frame["column"], "")
-    for role, patterns in _NAMES.items():
+    for role, usual in _USUAL_NAMES.items():
+        patterns = [programme.columns[role] for programme in PROGRAMMES if role in programme.columns] + usual
         matches = (name for pattern in patterns for name in roles if re.fullmatch(pattern, name, re.IGNORECASE))
         if name := next(matches, None):
             roles[name] = role
@@ -88,7 +94,7 @@ def _roles(frame: pd.DataFrame, keyed: set[str]) -> list[str]:
             roles[name] = "replicate weight"
         elif _PLAUSIBLE.fullmatch(stem(name)) or "plausible" in column.description.lower():
             roles[name] = "plausible value"
-        elif _DESIGN.search(f"{name} {column.description}") or re.fullmatch(_NAMES["jurisdiction"][-1], name.lower()):
+        elif _DESIGN.search(f"{name} {column.description}") or name.lower() in _PLACES:
             continue
         elif column.distinct <= _MOST_GROUPS:
             roles[name] = "categorical"

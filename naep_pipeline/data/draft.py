@@ -10,12 +10,13 @@ from pathlib import Path
 import pandas as pd
 
 from naep_pipeline.data.describe import describe_file
-from naep_pipeline.data.readers.files import layout_beside, read_table
+from naep_pipeline.data.programmes import PROGRAMMES
+from naep_pipeline.data.programmes.naep import layout_beside
+from naep_pipeline.data.readers.files import read_table
 from naep_pipeline.writing.delimited import csv_bytes
 
 _ITEM_TABLE = "items.csv"
 _GUESS = "  # GUESS"
-_PRESETS = {"ORIGWT": "naep", "TOTWGT": "timss", "W_FSTUWT": "pisa"}
 _REPORTED = 5
 _LINE_WIDTH = 100
 
@@ -63,7 +64,8 @@ def draft_files(path: Path | str, out_folder: Path | str, layout: Path | str | N
 
 def _design(roles: dict[str, list[str]], facts: pd.DataFrame) -> list[str]:
     replicates = roles.get("replicate weight", [])
-    preset = _PRESETS.get(roles.get("weight", [""])[0].upper())
+    weight = roles.get("weight", [""])[0].lower()
+    preset = next((known.presets[0] for known in PROGRAMMES if re.fullmatch(known.columns["weight"], weight)), None)
     methods = "jk2, jk2-full, jk1, brr, fay or bootstrap"
     method = "fay" if len(replicates) == 80 else "jk2"
     lines = [f'preset = "{preset}"{_GUESS}' if preset else f'method = "{method}"{_GUESS}: one of {methods}']
@@ -105,12 +107,14 @@ def _item_table(facts: pd.DataFrame) -> pd.DataFrame:
 
 
 def _plausible_values(names: list[str], facts: pd.DataFrame) -> dict[str, str | list[str]]:
-    """Each scale's columns. NAEP's subscales have the subscale's digit before the number of the value."""
+    """Each scale's columns: those whose names differ only in the number of the value."""
     descriptions = dict(zip(facts["column"], facts["description"], strict=True))
+    subscales = "|".join(programme.subscale for programme in PROGRAMMES if programme.subscale)
     series: dict[str, list[str]] = {}
     for name in names:
-        naep = re.match(r".RPS[0-9]", name, re.IGNORECASE)
-        series.setdefault(naep[0] if naep else re.sub(r"[0-9]+(?=[^0-9]*$)", "", name), []).append(name)
+        subscale = re.match(subscales, name, re.IGNORECASE)
+        without_last_number = re.sub(r"[0-9]+(?=[^0-9]*$)", "", name)
+        series.setdefault(subscale[0] if subscale else without_last_number, []).append(name)
     scales = {}
     for number, (common, columns) in enumerate(series.items(), 1):
         described = re.search(r"\((.+)\)", descriptions[columns[0]])

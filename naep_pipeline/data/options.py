@@ -5,17 +5,11 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from naep_pipeline._core.options import Options, SpecPath, SpecTable
+from naep_pipeline.data.programmes import NON_RESPONSE
 
 Codes = list[int | float | str]
 Paths = Annotated[list[SpecTable], Field(min_length=1)] | SpecTable
 Names = Annotated[str | list[str], Field(min_length=1)]
-
-_CONVENTIONS = {
-    "naep": {"omitted": "fractional", "not_reached": "ignore", "first_trailing_blank": "not-reached"},
-    "timss": {"omitted": "wrong", "not_reached": "ignore-in-calibration", "first_trailing_blank": "omitted"},
-    "pisa": {"omitted": "wrong", "not_reached": "ignore", "first_trailing_blank": "omitted"},
-}
-_CONVENTIONS["pirls"] = _CONVENTIONS["pisa-2012"] = _CONVENTIONS["timss"]
 
 
 class TableOptions(Options):
@@ -150,7 +144,7 @@ class ScoringOptions(Options):
 
     def resolved(self, preset: str | None) -> Self:
         rules = self.rules or preset or "naep"
-        chosen = {key: getattr(self, key) or value for key, value in _CONVENTIONS[rules].items()}
+        chosen = {key: getattr(self, key) or value for key, value in NON_RESPONSE[rules]._asdict().items()}
         return self.model_copy(update={"rules": rules, **chosen})
 
     def special_codes(self) -> dict[str, Codes]:

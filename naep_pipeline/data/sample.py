@@ -14,10 +14,10 @@ from naep_pipeline.data.checks.weights import (
 )
 from naep_pipeline.data.options import DesignOptions
 from naep_pipeline.data.problems import Problems
+from naep_pipeline.data.programmes import PRESETS
 from naep_pipeline.data.readers.table import Table
 from naep_pipeline.data.selection import Selection
 
-_PRESET_METHODS = {"naep": "jk2", "timss": "jk2-full", "pirls": "jk2-full", "pisa": "fay"}
 _COLUMNS_AT_ONCE = 8  # a cache line
 _INSPECTED = 2_000  # students of each jurisdiction, evenly spread
 _MOVED = 0.04  # less than this is only the re-adjustment of a student whom no replicate touches
@@ -52,8 +52,9 @@ def read_sample(
             if chosen.as_given.isdisjoint(chosen.replicates):
                 refuse_stray_replicates(table, chosen.replicates, weight, replicates)
                 refuse_cut_short(table, chosen.replicates, sample, jurisdiction)
-                if (design.method or _PRESET_METHODS.get(design.preset or "")) in ("brr", "fay"):
-                    refuse_unbalanced(chosen.replicates, sample, jurisdiction, design.preset == "pisa")
+                if _method(design) in ("brr", "fay"):
+                    fully_balanced = design.preset is not None and PRESETS[design.preset].fully_balanced
+                    refuse_unbalanced(chosen.replicates, sample, jurisdiction, fully_balanced)
     return sample
 
 
@@ -65,6 +66,10 @@ def read_matrix(table: Table, names: list[str], if_missing: str, problems: Probl
             block = slice(start, start + _COLUMNS_AT_ONCE)
             matrix[:, block] = np.array([table.numbers(name, if_missing) for name in names[block]]).T
     return matrix
+
+
+def _method(design: DesignOptions) -> str | None:
+    return design.method or (design.preset and PRESETS[design.preset].method)
 
 
 def _weights(table: Table, names: list[str], problems: Problems) -> Floats:
@@ -81,7 +86,7 @@ def _check_replicates(weight: Floats, replicates: Floats, design: DesignOptions,
     That is the variance of a total to which only this student adds. Medians allow for re-adjusted weights, triples
     and certainty units. A `multiplier` in the spec is taken on trust.
     """
-    method = design.method or _PRESET_METHODS.get(design.preset or "")
+    method = _method(design)
     count = replicates.shape[1]
     for column in np.flatnonzero(~replicates.any(axis=0)):
         raise InputError(f"Replicate weight {column + 1} of {count} is 0 for every student. Check its column.")

@@ -18,6 +18,7 @@ from naep_pipeline.data.limits import MAX_SCORE
 from naep_pipeline.data.options import ScoringOptions
 from naep_pipeline.data.position import BLANK, classify_blanks
 from naep_pipeline.data.problems import Problems, listing
+from naep_pipeline.data.programmes.naep import is_multiple_choice
 from naep_pipeline.data.readers.column import NO_NUMBER, Column, as_code, as_number
 from naep_pipeline.data.readers.table import Table
 from naep_pipeline.data.selection import Selection
@@ -121,11 +122,11 @@ def _score(table: Table, name: str, item: Item, meanings: dict[str, int]) -> tup
 
 
 def _with_layout_key(item: Item, column: Column) -> Item:
-    """Digit j of a layout's key scores code j. The item is multiple choice if it has a code for multiple marks."""
+    """The item with the codes, and any key and options, that a layout's score key gives: digit j scores code j."""
     if not column.key or item.key:
         return item
     codes = {str(code): int(digit) for code, digit in enumerate(column.key, 1)} | item.codes
-    if "multiple" not in map(str.lower, column.labels.values()):
+    if not is_multiple_choice(column.labels):
         return replace(item, codes=codes)
     key = tuple(code for code, score in codes.items() if score and not isinstance(score, Status))
     return replace(item, codes=codes, key=key, options=item.options or len(column.key))

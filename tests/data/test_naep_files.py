@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from naep_pipeline._core.errors import InputError
 from naep_pipeline.data import Columns, DataOptions, DesignOptions, ItemOptions, read_assessment
+from naep_pipeline.data.programmes.naep import parse_layout
 from naep_pipeline.data.readers.fixed_width import FixedWidthFile
-from naep_pipeline.data.readers.layout import parse_layout
 
 
 def line(name, start, width, decimals=0, key="", labels=(), name_width=8):

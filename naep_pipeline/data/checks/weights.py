@@ -6,6 +6,7 @@ import pandas as pd
 from naep_pipeline._core.compiled import Floats
 from naep_pipeline._core.errors import InputError
 from naep_pipeline.data.assessment import Sample
+from naep_pipeline.data.programmes import PROGRAMMES
 from naep_pipeline.data.readers.table import Table
 
 _FEWEST_WEIGHTS = 30  # among fewer, none is an outlier
@@ -74,25 +75,26 @@ def refuse_cut_short(table: Table, names: list[str], sample: Sample, jurisdictio
         )
 
 
-def refuse_unbalanced(names: list[str], sample: Sample, jurisdiction: pd.Categorical, is_pisa: bool) -> None:
-    """R balanced half-samples tell at most R contrasts apart, and those are orthogonal. Else some are missing.
+def refuse_unbalanced(names: list[str], sample: Sample, jurisdiction: pd.Categorical, fully_balanced: bool) -> None:
+    """R balanced half-samples tell at most R contrasts apart. With more, some replicates are missing.
 
-    Other surveys may balance their half-samples only in part, so only PISA's must be orthogonal.
+    fully_balanced: whether the contrasts must be orthogonal too.
     """
     assert sample.replicate_weights is not None
-    named_as_pisa = names[0].upper().startswith(("W_FSTR", "W_FSTURWT"))  # of which the first 40 are balanced too
-    for code in range(len(jurisdiction.categories) * (len(names) < _USUAL_HALF_SAMPLES)):
+    if len(names) >= _USUAL_HALF_SAMPLES:
+        return
+    # The first 40 of PISA's are balanced too, so only their names show that the rest are missing.
+    known_series = any(names[0].lower().startswith(programme.half_samples) for programme in PROGRAMMES)
+    for code in range(len(jurisdiction.categories)):
         rows = np.flatnonzero(jurisdiction.codes == code)
         raised = sample.replicate_weights[rows] > sample.weight[rows, None]
+        # The two halves of a stratum have opposite patterns, which become one when taken relative to replicate 1.
         patterns, students = np.unique(raised ^ raised[:, :1], axis=0, return_counts=True)
         contrasts = np.where(patterns[students >= 3], 1, -1)
         first = contrasts[: len(names)]
         products = (first @ first.T)[np.triu_indices(len(first), 1)]
-        if (
-            named_as_pisa
-            or len(contrasts) > len(names)
-            or (is_pisa and np.count_nonzero(products) > len(products) / 50)
-        ):
+        orthogonal = np.count_nonzero(products) <= len(products) / 50
+        if known_series or len(contrasts) > len(names) or (fully_balanced and not orthogonal):
             raise InputError(
                 f"The {len(names)} replicate weights, {names[0]} to {names[-1]}, are not a whole, balanced set of "
                 "half-samples. Check that no replicate is missing from the file or from [design] replicate_weights. "

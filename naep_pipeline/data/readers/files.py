@@ -10,6 +10,7 @@ from naep_pipeline._core.options import InputFrame
 from naep_pipeline.data.limits import MAX_STUDENTS
 from naep_pipeline.data.names import fold
 from naep_pipeline.data.options import FileOptions, TableOptions
+from naep_pipeline.data.programmes.naep import layout_beside
 from naep_pipeline.data.readers.column import Column
 from naep_pipeline.data.readers.delimited import DelimitedFile
 from naep_pipeline.data.readers.fixed_width import FixedWidthFile
@@ -72,9 +73,3 @@ def open_file(path: Path | InputFrame, expected: Collection[str], how: TableOpti
         if layout := layout_beside(path):
             raise InputError(f'{path.name} has fixed-width records. Name its layout: layout = "{layout.name}".')
         return DelimitedFile(path, expected, how.encoding)
-
-
-def layout_beside(path: Path) -> Path | None:
-    """The `.fr2` file with the name of a `.dat` file."""
-    layouts = [path.with_suffix(".fr2"), path.with_suffix(".FR2")] if path.suffix.lower() == ".dat" else []
-    return next(filter(Path.is_file, layouts), None)

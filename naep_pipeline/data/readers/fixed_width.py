@@ -9,8 +9,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from naep_pipeline._core.errors import InputError
+from naep_pipeline.data.programmes.naep import Variable, parse_layout
 from naep_pipeline.data.readers.column import Column, as_code, as_number
-from naep_pipeline.data.readers.layout import Variable, parse_layout
 from naep_pipeline.data.readers.table import Batch, Source, reading
 from naep_pipeline.data.readers.text import encoding_of, open_text
 
