@@ -28,7 +28,7 @@ from naep_pipeline.standard_setting import (
 )
 from naep_pipeline.standard_setting.cuts import checked_angoff_ratings, checked_bookmarks
 
-_SCORING_COLUMNS = ["options", "block", "key", "codes", "recode"]
+_SCORING_COLUMNS = ["options", "block", "position", "key", "codes", "recode"]
 
 
 def reviewed(run: Run, anchors: pd.DataFrame | None, stages: Stages) -> Run:

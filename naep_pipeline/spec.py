@@ -79,8 +79,10 @@ class Spec(Options):
         earlier = common.pop("earlier", None)
         for year in sorted(years, key=calendar_year):
             first = earlier is None and "earlier" not in years[year]
-            own = merged(common | {"trend": {}} if first else common, years[year]) | {"year": year}
-            earlier = validate_options(cls, {"earlier": earlier} | own, f"[years.{year}]", folder)
+            own = merged(common | {"trend": {}} if first else common, years[year])  # the first has nothing to link to
+            if own.get("year") is not None and str(own["year"]) != str(year):
+                raise ValueError(f"[years] names each year, so year = {own['year']!r} has no effect. Remove it")
+            earlier = validate_options(cls, {"earlier": earlier} | own | {"year": year}, f"[years.{year}]", folder)
         return {name: getattr(earlier, name) for name in earlier.model_fields_set}
 
     @field_validator("earlier", mode="before")
@@ -125,7 +127,8 @@ class Spec(Options):
             continuous += model.continuous
         supplied = {name: scale.plausible_values for name, scale in self.scales.items() if scale.plausible_values}
         columns = Columns(categorical=categorical, continuous=continuous, plausible_values=supplied)
-        fixed = self.calibration.fixed if self.earlier is None else None  # a link refuses it
+        through_items = self.earlier is not None and self.trend.method != "equivalent-samples"
+        fixed = None if through_items else self.calibration.fixed  # such a link refuses it
 
         def held(models: dict[str, str | None]) -> ItemParameters:
             assert fixed is not None

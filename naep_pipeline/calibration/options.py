@@ -9,6 +9,7 @@ from naep_pipeline._core.options import Options, SpecTable
 _Normal = tuple[float, PositiveFloat]
 _Correlation = Annotated[float, Field(gt=-1, lt=1)]
 Learner = Literal["ridge", "random-forest", "gradient-boosting"]
+_REPLACED_BY_NORMAL = {"logit_guessing": ["guessing_weight"], "logit_ceiling": ["ceiling_weight", "ceiling"]}
 
 
 class PriorOptions(Options):
@@ -37,6 +38,14 @@ class PriorOptions(Options):
         default=4.0, description="A soft limit on a, which two copies of one item would pass."
     )
 
+    @model_validator(mode="after")
+    def _one_prior_each(self) -> Self:
+        for normal, beta_keys in _REPLACED_BY_NORMAL.items():
+            changed = [key for key in beta_keys if getattr(self, key) != PriorOptions.model_fields[key].default]
+            if getattr(self, normal) and changed:
+                raise ValueError(f"{normal} takes the place of the beta prior, so {changed[0]} has no effect. Keep one")
+        return self
+
 
 class InformativePriorOptions(Options):
     """Where a normal prior on `(log a, b, logit c)` comes from. The residuals' keys are in that order."""
@@ -60,6 +69,8 @@ class InformativePriorOptions(Options):
     def _one_source(self) -> Self:
         if self.predictions and self.features:
             raise ValueError("give predictions, or features to learn them from, not both")
+        if not self.features and self.learner != "ridge":
+            raise ValueError("learner learns from features. Add those, or remove it")
         if not self.predictions and (self.residual_sd or any(self.residual_correlations)):
             raise ValueError("residual_sd and residual_correlations describe predictions. Add those, or remove these")
         if any(self.residual_correlations) and not self.residual_sd:

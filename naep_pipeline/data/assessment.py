@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from naep_pipeline._core.alignment import aligned
 from naep_pipeline._core.compiled import Booleans, Floats, Integers
 from naep_pipeline._core.summary import Summarised
 from naep_pipeline.data.options import ScoringOptions
@@ -110,8 +111,20 @@ class Assessment(Summarised):
         codes = self.jurisdiction.codes
         return {self.jurisdiction.categories[code]: np.flatnonzero(codes == code) for code in np.unique(codes)}
 
-    def select(self, rows: Integers | Booleans) -> Self:
-        """The same assessment with only these students."""
+    def select(self, rows: Integers | Booleans | pd.Series) -> Self:
+        """The same assessment with only these students.
+
+        Parameters
+        ----------
+        rows
+            Their positions, or a true or false for each student. A Series of those is matched by id.
+
+        Returns
+        -------
+        Assessment
+        """
+        if isinstance(rows, pd.Series) and rows.dtype.kind == "b":
+            rows = aligned(rows, self.students.index, "rows").to_numpy(bool)
         frames = {name: getattr(self, name) for name in ("students", "responses", "status", "answers", "codes")}
         return replace(
             self,

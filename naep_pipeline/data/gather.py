@@ -13,7 +13,7 @@ from naep_pipeline.data.long import LongFile
 from naep_pipeline.data.names import as_list, expand, fold
 from naep_pipeline.data.options import DataOptions, FileOptions, JoinOptions, Paths
 from naep_pipeline.data.problems import Problems
-from naep_pipeline.data.readers.files import open_file
+from naep_pipeline.data.readers.files import open_file, refuse_unused_keys
 from naep_pipeline.data.readers.stack import Stack
 from naep_pipeline.data.readers.table import Source, Table
 from naep_pipeline.data.selection import Selection
@@ -28,6 +28,10 @@ def open_data(
     students = _open(data.students, data, expected)
     joins: list[Join] = []
     if long and not long.file:
+        if long.sheet or long.encoding or long.layout:
+            problems.append(
+                "[data.responses] has no file, so sheet, encoding and layout belong under [data]. Move them."
+            )
         students = LongFile(students, ids, items, long, has_students=True)
     elif long and long.file:
         with problems.noted():
@@ -113,5 +117,7 @@ def matching_files(patterns: Paths) -> list[Path | InputFrame]:
 
 
 def _open(patterns: Paths, how: FileOptions, expected: Collection[str]) -> Source:
-    sources = [open_file(path, expected, how) for path in matching_files(patterns)]
+    paths = matching_files(patterns)
+    refuse_unused_keys(paths, how)
+    sources = [open_file(path, expected, how) for path in paths]
     return sources[0] if len(sources) == 1 else Stack(sources)

@@ -31,6 +31,7 @@ class LongFile(Source):
         self.source, self.name, self.items = source, source.name, items
         self.ids = expand(as_list(options.id) or ids, source.names, where)
         self.item, self.response = (expand(name, source.names, where)[0] for name in (options.item, options.response))
+        self.descriptions = source.descriptions
         shared = [name for name in source.names if name not in (self.item, self.response)]
         self.names = [*(shared if has_students else self.ids), *items]
 

@@ -34,11 +34,14 @@ def classify_blanks(
         cells = np.ix_(np.array(rows, int), students)
         session = status[cells]
         answered = (session == Status.SCORED.value) | (session == Status.OMITTED.value)
-        began = (answered | (session == Status.NOT_REACHED.value)).any(axis=0)
+        coded_not_reached = session == Status.NOT_REACHED.value
+        began = (answered | coded_not_reached).any(axis=0)
         blank = (session == BLANK) & began
-        trailing = blank & ~np.logical_or.accumulate(answered[::-1])[::-1]
-        if options.first_trailing_blank == "omitted":
-            trailing &= np.cumsum(trailing, axis=0, dtype=np.int16) > 1
+        after_last_answer = ~np.logical_or.accumulate(answered[::-1])[::-1]
+        trailing = blank & after_last_answer
+        if options.first_trailing_blank == "omitted":  # unless a code before it says that the student had stopped
+            unanswered = (blank | coded_not_reached) & after_last_answer
+            trailing &= np.cumsum(unanswered, axis=0, dtype=np.int16) > 1
         session[blank] = Status.OMITTED
         session[trailing] = Status.NOT_REACHED
         status[cells] = session

@@ -20,7 +20,7 @@ from naep_pipeline.data.joins import JOIN_COLUMNS, Join
 from naep_pipeline.data.names import as_list
 from naep_pipeline.data.options import DataOptions, DesignOptions, ItemOptions, ScoringOptions, StudentOptions
 from naep_pipeline.data.problems import Problems
-from naep_pipeline.data.readers.files import open_file
+from naep_pipeline.data.readers.files import open_file, refuse_unused_keys
 from naep_pipeline.data.readers.frames import Frame
 from naep_pipeline.data.readers.table import Source, Table
 from naep_pipeline.data.sample import read_matrix, read_sample
@@ -47,6 +47,7 @@ def read_assessment(
         listed, encodings = [], {}
         if items:
             with problems.noted():
+                refuse_unused_keys([items.table], items)
                 item_file = open_file(items.table, [*HEADERS, *ITEM_HEADERS], items)
                 listed, encodings = parse_item_table(item_file, problems), dict(item_file.encodings)
                 if known and listed:
@@ -120,20 +121,18 @@ def _assemble(
     rows, index = rows[order], ids[order]
     table = table.take(rows)
 
-    merged = {label.strip() for labels in data.labels.values() for label in labels.values()}
     jurisdiction = pd.Categorical.from_codes(np.zeros(len(table), np.int8), [ALL])
     if "jurisdiction" in chosen.single:
         with problems.noted():
-            jurisdiction = _jurisdiction(table, chosen.single["jurisdiction"], merged)
+            jurisdiction = _jurisdiction(table, chosen.single["jurisdiction"])
     sample = read_sample(table, chosen, design, jurisdiction, problems)
     joined = [match.report(rows, sample.weight, problems) for match in matches]
-    background = _background(table, chosen, merged, problems)
+    background = _background(table, chosen, problems)
     supplied = {scale: _plausible_values(table, names, chosen, problems) for scale, names in chosen.values.items()}
     categorical = {variable: name for variable, name in chosen.background.items() if name not in chosen.continuous}
     codes, codebook = document(table, categorical, index)
     table.keep_only([*chosen.items.values(), *chosen.single.values()])
-    scoring = scoring.resolved(design.preset)
-    scored = score_responses(table, items, chosen, jurisdiction, scoring, index, problems)
+    scored = score_responses(table, items, chosen, jurisdiction, scoring, design.preset, index, problems)
     problems.refuse()
     return Assessment(
         students=pd.DataFrame(background, index, copy=False),
@@ -155,22 +154,20 @@ def _descriptions(source: Source, joins: Sequence[Join], chosen: Selection) -> d
     return {variable: text for variable, name in chosen.background.items() if (text := known.get(name))}
 
 
-def _jurisdiction(table: Table, name: str, merged: set[str]) -> pd.Categorical:
-    jurisdiction = categorize(table, name, merged)
+def _jurisdiction(table: Table, name: str) -> pd.Categorical:
+    jurisdiction = categorize(table, name)
     table.refuse(name, jurisdiction.codes < 0, "Give every student a jurisdiction.")
     if len(jurisdiction.categories) > 1:
         table.refuse(name, jurisdiction == ALL, "That name stands for the whole sample in the tables. Rename it.")
     return jurisdiction
 
 
-def _background(
-    table: Table, chosen: Selection, merged: set[str], problems: Problems
-) -> dict[str, pd.Categorical | Floats]:
+def _background(table: Table, chosen: Selection, problems: Problems) -> dict[str, pd.Categorical | Floats]:
     variables: dict[str, pd.Categorical | Floats] = {}
     for variable, name in chosen.background.items():
         with problems.noted():
             if name not in chosen.continuous:
-                variables[variable] = categorize(table, name, merged)
+                variables[variable] = categorize(table, name)
                 continue
             variables[variable] = numbers = table.measurements(name)
             if name not in chosen.as_given:

@@ -18,14 +18,17 @@ from naep_pipeline.data.limits import MAX_SCORE
 from naep_pipeline.data.options import ScoringOptions
 from naep_pipeline.data.position import BLANK, classify_blanks
 from naep_pipeline.data.problems import Problems, listing
+from naep_pipeline.data.programmes import NON_RESPONSE
 from naep_pipeline.data.programmes.naep import is_multiple_choice
 from naep_pipeline.data.readers.column import NO_NUMBER, Column, as_code, as_number
 from naep_pipeline.data.readers.table import Table
 from naep_pipeline.data.selection import Selection
 from naep_pipeline.items.models import model_named
 
-_LABELS: dict[str, int] = {
-    "omitted|omit|omitted or invalid|no response|multiple|multiple marks?|invalid": Status.OMITTED,
+_OMITTED_LABEL = "omitted|omit|omitted or invalid|no response"
+_LABELS: dict[str, int] = {  # what the value labels of a file mean: a status, or a score
+    _OMITTED_LABEL: Status.OMITTED,
+    "multiple|multiple marks?|invalid": Status.OMITTED,
     "not reached": Status.NOT_REACHED,
     "not (presented|administered|admin|applicable)|n a|valid skip": Status.NOT_PRESENTED,
     "illegible|off task|non rate?able": 0,
@@ -37,50 +40,53 @@ def score_responses(
     items: Sequence[Item],
     chosen: Selection,
     jurisdiction: pd.Categorical,
-    options: ScoringOptions,
+    stated: ScoringOptions,
+    preset: str | None,
     index: pd.Index,
     problems: Problems,
 ) -> dict[str, Any]:
-    """Return the fields of `Assessment` that concern items."""
+    """Return the fields of `Assessment` that concern items, or none if an item could not be scored.
+
+    stated: the rules as the spec gives them. preset: the design's, which may supply the rest.
+    """
+    options = stated.resolved(preset)
     scores = np.empty((len(items), len(table)), np.float32)
     status = np.empty(scores.shape, np.int8)
-    answers, described, marked = {}, [], False
+    answers, scored_items, omissions_marked = {}, [], bool(options.omitted_codes)
     for row, item in enumerate(items):
         if item.name in chosen.items:
             with problems.noted():
                 name = chosen.items[item.name]
                 item = _with_layout_key(item, table[name])
-                meanings = _meanings(item, table[name], options)
-                marked |= any(meaning is Status.OMITTED for meaning in meanings.values())
-                scores[row], status[row] = _score(table, name, item, meanings)
-                described.append(_with_range(item, int(np.fmax.reduce(scores[row], initial=0))))
+                omissions_marked |= _marks_omissions(item, table[name])
+                scores[row], status[row] = _score(table, name, item, _meanings(item, table[name], options))
+                scored_items.append(_with_range(item, highest_seen=int(np.fmax.reduce(scores[row], initial=0))))
                 if item.key:
-                    codes, values = table[name].coded()
-                    choices = _choices(item)
-                    answers[item.name] = np.array([*(choices.get(as_code(v), -1) for v in values), -1], np.int8)[codes]
-    if len(described) < len(items):
+                    answers[item.name] = _options_chosen(item, table[name])
+    if len(scored_items) < len(items):
         return {}
     names = [item.name for item in items]
     with problems.noted():
-        assumed = [
-            not (old.model or old.max_score or old.recode or _is_raw(new)) and new.max_score != 1
-            for old, new in zip(items, described, strict=True)
+        assumed_polytomous = [
+            scored.max_score != 1 and not (listed.model or listed.max_score or listed.recode or _is_raw(scored))
+            for listed, scored in zip(items, scored_items, strict=True)
         ]
-        refuse_unkeyed_answers(scores, names, np.array(assumed, bool))
+        refuse_unkeyed_answers(scores, names, np.array(assumed_polytomous, bool))
     with problems.noted():
-        stated = options.blanks
-        options = options.model_copy(update={"blanks": _rule_for_blanks(described, status, marked, options)})
-        if options.blanks == "by-position":
-            classify_blanks(status, described, table, chosen.single.get("booklet"), jurisdiction.codes, options)
-        elif not stated and len(jurisdiction.categories) > 1:
-            refuse_stray_blanks(
-                status == BLANK, (status != BLANK) & (status != Status.NOT_PRESENTED.value), jurisdiction
-            )
-    for row, item in enumerate(described):
+        blanks = _rule_for_blanks(scored_items, status, omissions_marked, options)
+        options = options.model_copy(update={"blanks": blanks})
+        if blanks == "by-position":
+            classify_blanks(status, scored_items, table, chosen.single.get("booklet"), jurisdiction.codes, options)
+        else:
+            _refuse_keys_of_position(stated, str(options.rules))
+            if not stated.blanks and len(jurisdiction.categories) > 1:
+                blank = status == BLANK
+                refuse_stray_blanks(blank, ~blank & (status != Status.NOT_PRESENTED.value), jurisdiction)
+    for row, item in enumerate(scored_items):
         with problems.noted():
             _credit_non_response(scores[row], status[row], item, options)
     return {
-        "items": _describe(described),
+        "items": _describe(scored_items),
         "responses": pd.DataFrame(scores.T, index, names, copy=False),
         "status": pd.DataFrame(status.T, index, names, copy=False),
         "answers": pd.DataFrame(answers, index, copy=False),
@@ -88,11 +94,21 @@ def score_responses(
     }
 
 
-def _rule_for_blanks(items: Sequence[Item], status: Integers, marked: bool, options: ScoringOptions) -> str:
+def _marks_omissions(item: Item, column: Column) -> bool:
+    """Whether the item has a code for no answer. One for multiple marks scores alike, but says nothing of blanks."""
+    labelled = any(re.fullmatch(_OMITTED_LABEL, _label_words(label)) for label in column.labels.values())
+    return labelled or any(meaning is Status.OMITTED for meaning in item.codes.values())
+
+
+def _label_words(label: str) -> str:
+    return " ".join(re.findall("[a-z]+", label.lower()))
+
+
+def _rule_for_blanks(items: Sequence[Item], status: Integers, omissions_marked: bool, options: ScoringOptions) -> str:
     """Among scores, or where the file marks omissions, a blank is not presented. Among raw answers it may be either."""
     if options.blanks or options.booklet:
         return options.blanks or "by-position"
-    if marked or not any(map(_is_raw, items)) or status.min(initial=0) != BLANK:
+    if omissions_marked or not any(map(_is_raw, items)) or status.min(initial=0) != BLANK:
         return "not-presented"
     if any(item.block for item in items):
         return "by-position"
@@ -100,6 +116,27 @@ def _rule_for_blanks(items: Sequence[Item], status: Integers, marked: bool, opti
         "The answers have blanks, and no code marks an omitted item, so a blank could be omitted or not presented. "
         'Add a block column to the item table to tell them apart by position, or set [items] blanks = "not-presented".'
     )
+
+
+def _refuse_keys_of_position(stated: ScoringOptions, rules: str) -> None:
+    """Refuse the keys that act only on blanks that are read by position, where blanks are not presented."""
+    idle = ["booklet and booklets"] if stated.booklet else []
+    # An assessment's own `scoring` has every key filled in, and may be given again.
+    filled_in = stated.blanks and stated.first_trailing_blank == NON_RESPONSE[rules].first_trailing_blank
+    if stated.first_trailing_blank and not filled_in:
+        idle.append("first_trailing_blank")
+    if idle:
+        raise InputError(
+            f"Blanks here are taken as not presented, so [items] {' and '.join(idle)} would have no effect. Remove "
+            'that, or set [items] blanks = "by-position".'
+        )
+
+
+def _options_chosen(item: Item, column: Column) -> Integers:
+    """Each student's option, counted from 1; -1 for none."""
+    codes, values = column.coded()
+    choices = _choices(item)
+    return np.array([*(choices.get(as_code(value), -1) for value in values), -1], np.int8)[codes]
 
 
 def _score(table: Table, name: str, item: Item, meanings: dict[str, int]) -> tuple[Floats, Integers]:
@@ -144,7 +181,7 @@ def _meanings(item: Item, column: Column, options: ScoringOptions) -> dict[str, 
     """What each declared code means. The item's own codes come before the spec's, and those before value labels."""
     meanings: dict[str, int] = {}
     for code, label in column.labels.items():
-        words = " ".join(re.findall("[a-z]+", label.lower()))
+        words = _label_words(label)
         meanings |= {as_code(code): meaning for pattern, meaning in _LABELS.items() if re.fullmatch(pattern, words)}
     for status, codes in options.special_codes().items():
         meanings |= dict.fromkeys(map(as_code, codes), Status[status])
@@ -240,17 +277,19 @@ def _describe(items: Sequence[Item]) -> pd.DataFrame:
     def pairs(mapping: dict[int, int] | dict[str, int]) -> str:
         return " ".join(f"{old}={new.name.lower() if isinstance(new, Status) else new}" for old, new in mapping.items())
 
-    return pd.DataFrame(
-        {
-            "item": text([item.name for item in items]),
-            "scale": text([item.scale for item in items]),
-            "model": text([item.model for item in items]),
-            "max_score": np.array([item.max_score for item in items], int),
-            "options": np.array([item.options for item in items], float),
-            "block": text([item.block for item in items]),
-            "recode": text([pairs(dict(sorted(item.recode.items()))) for item in items]),
-            "key": text([" ".join(item.key) for item in items]),
-            "codes": text([pairs(item.codes) for item in items]),
-        }
-        | {name: text([item.further[name] for item in items]) for name in (items[0].further if items else ())}
-    )
+    columns = {
+        "item": text([item.name for item in items]),
+        "scale": text([item.scale for item in items]),
+        "model": text([item.model for item in items]),
+        "max_score": np.array([item.max_score for item in items], int),
+        "options": np.array([item.options for item in items], float),
+        "block": text([item.block for item in items]),
+        "recode": text([pairs(dict(sorted(item.recode.items()))) for item in items]),
+        "key": text([" ".join(item.key) for item in items]),
+        "codes": text([pairs(item.codes) for item in items]),
+    }
+    if any(item.position is not None for item in items):
+        columns["position"] = np.array([item.position for item in items], float)
+    for name in items[0].further if items else ():
+        columns[name] = text([item.further[name] for item in items])
+    return pd.DataFrame(columns)

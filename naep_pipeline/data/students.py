@@ -22,25 +22,38 @@ _FEW_CATEGORIES = 30  # up to here, a column is never taken for an id or a measu
 
 
 def declare(table: Table, names: Collection[str], chosen: Selection, data: StudentOptions, problems: Problems) -> None:
-    """Add the spec's own value labels and missing codes to those of the columns that were read.
+    """Add `[data] labels` and `missing` to the file's own, in the columns that were read.
 
-    Patterns reach only background variables.
+    names: every column that the files offer. A pattern covers only background variables.
     """
-    for key, declared in (("labels", data.labels), ("missing", data.missing)):
-        for pattern, codes in declared.items():
-            with problems.noted():
-                reach = chosen.background.values() if "*" in pattern else table.columns
-                for name in set(expand(pattern, names, f"[data] {key}")).intersection(reach, table.columns):
-                    column = table[name]
-                    values = {value: as_code(value) for value in column.coded()[1]}
-                    if isinstance(codes, dict):
-                        given = {as_code(code): label.strip() for code, label in codes.items()}
-                        labels = {value: given[code] for value, code in values.items() if code in given}
-                        table.columns[name] = replace(column, labels={**column.labels, **labels})
-                    else:
-                        listed = set(map(as_code, codes))
-                        missing = column.missing.union(value for value, code in values.items() if code in listed)
-                        table.columns[name] = replace(column, missing=missing)
+
+    def columns_of(pattern: str, key: str) -> set[str]:
+        covered = chosen.background.values() if "*" in pattern else table.columns
+        with problems.noted():
+            return set(expand(pattern, names, f"[data] {key}")).intersection(covered, table.columns)
+        return set()
+
+    for pattern, labels in data.labels.items():
+        for name in columns_of(pattern, "labels"):
+            table.columns[name] = _with_labels(table[name], labels)
+    for pattern, codes in data.missing.items():
+        for name in columns_of(pattern, "missing"):
+            table.columns[name] = _with_missing(table[name], codes)
+
+
+def _with_labels(column: Column, labels: Mapping[str, str]) -> Column:
+    by_code = {as_code(code): label.strip() for code, label in labels.items()}
+    by_value = {value: by_code[as_code(value)] for value in column.coded()[1] if as_code(value) in by_code}
+    return replace(column, labels={**column.labels, **by_value}, merged=column.merged.union(by_code.values()))
+
+
+def _with_missing(column: Column, codes: Codes) -> Column:
+    listed = {as_code(code) for code in codes}
+    # In single precision, which is Stata's default, the code 99.9 is held as 99.90000152587891.
+    fractions = [number for number in map(as_number, listed) if number % 1 > 0]
+    listed |= {as_code(float(np.float32(number))) for number in fractions}
+    found = (value for value in column.coded()[1] if as_code(value) in listed)
+    return replace(column, missing=column.missing.union(found))
 
 
 def exclude(
@@ -68,12 +81,21 @@ def exclude(
 def _matches(column: Column, wanted: Codes, name: str) -> Booleans:
     """The rows that hold one of these codes or labels."""
     codes, values = column.groups(with_missing=True)
-    spellings = [{as_code(value), as_code(column.labels.get(value, value))} for value in values]
-    present, asked = set().union(*spellings), set(map(as_code, wanted))
-    for code in (code for code in wanted if as_code(code) not in present):
-        near = suggest(str(code), [*values, *column.labels.values()]) or " Check the value."
-        raise InputError(f"[data] keep asks for {name} = {code!r}, but it holds only {listing(values)}.{near}")
-    return np.array([not spelling.isdisjoint(asked) for spelling in spellings] + [False])[codes]
+    kept: set[str] = set()
+    for asked in wanted:
+        by_code = [value for value in values if as_code(value) == as_code(asked)]
+        by_label = [value for value in values if as_code(column.labels.get(value, value)) == as_code(asked)]
+        where = f"[data] keep asks for {name} = {asked!r}"
+        if not by_code and not by_label:
+            near = suggest(str(asked), [*values, *column.labels.values()]) or " Check the value."
+            raise InputError(f"{where}, but it holds only {listing(values)}.{near}")
+        if by_code and by_label and by_code[0] not in by_label:
+            raise InputError(
+                f"{where}, which is both the code of {column.labels[by_code[0]]!r} and the label of code "
+                f"{by_label[0]}. Give the groups labels that are no codes under [data] labels, and keep those."
+            )
+        kept.update(by_code, by_label)
+    return np.array([value in kept for value in values] + [False])[codes]
 
 
 def identify(table: Table, names: list[str], rows: Integers) -> pd.Index:
@@ -98,15 +120,15 @@ def identify(table: Table, names: list[str], rows: Integers) -> pd.Index:
     return ids
 
 
-def categorize(table: Table, name: str, merged: Collection[str]) -> pd.Categorical:
-    """Label the values. Codes that share a label stay apart as "label (code)", unless the spec gave it (`merged`)."""
+def categorize(table: Table, name: str) -> pd.Categorical:
+    """Label the values. Codes that share a label stay apart as "label (code)", unless the spec gave it."""
     column = table[name]
     codes, values = column.groups()
     _check_categories(table, name, codes, values)
     labels = [column.labels.get(value) or value for value in values]
     uses = Counter(labels)
     labels = [
-        label if uses[label] == 1 or label in merged else f"{label} ({value})"
+        label if uses[label] == 1 or label in column.merged else f"{label} ({value})"
         for label, value in zip(labels, values, strict=True)
     ]
     places = {label: place for place, label in enumerate(dict.fromkeys(labels))}
@@ -122,8 +144,8 @@ def _check_categories(table: Table, name: str, codes: Integers, values: list[str
         if count > min(MAX_CATEGORIES, students / 2) or fractional > _FEW_CATEGORIES:
             raise InputError(
                 f"{name} has {count:,} different values for {students:,} students, so it looks like an id or a "
-                f"measurement, not a category (the limit is {MAX_CATEGORIES:,}). Leave it out, or list it under "
-                "[conditioning] continuous."
+                f"measurement, not a category (the limit is {MAX_CATEGORIES:,}). Leave it out, or list it as "
+                "continuous under [conditioning], or in a regression or correlation."
             )
     spellings: dict[str, str] = {}
     for place, value in enumerate(values):

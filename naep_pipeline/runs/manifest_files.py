@@ -1,6 +1,7 @@
 """The manifest on disk. manifest.json may be published, so its paths and `keep` lists lie apart, in `students/`."""
 
 import json
+from copy import deepcopy
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -47,9 +48,9 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def whole_manifest(folder: Path) -> dict[str, Any]:
-    """The manifest as the run had it, in today's format."""
-    manifest = read_manifest(folder)
+def whole_manifest(folder: Path, stored: dict[str, Any]) -> dict[str, Any]:
+    """The manifest as the run had it, in today's format, from the `stored` one of `read_manifest`."""
+    manifest = deepcopy(stored)
     if manifest["format_version"] == 1:
         return migrate_manifest(manifest)
     try:

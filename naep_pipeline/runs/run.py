@@ -1,7 +1,9 @@
 """A finished run: saving it, loading it, and asking it for new tables."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -16,12 +18,18 @@ from naep_pipeline.disclosure import Rounding, blanket_rounding, plan_rounding, 
 from naep_pipeline.disclosure.rounding import ROW_KEYS
 from naep_pipeline.estimation import ReportOptions
 from naep_pipeline.estimation.modelled import REFIT
-from naep_pipeline.imputation import Imputation, ScaleOptions, to_reporting_scale
+from naep_pipeline.imputation import Imputation, PlausibleValues, to_reporting_scale
 from naep_pipeline.parallel import map_threads, threads
 from naep_pipeline.reporting import Results, write_outputs
 from naep_pipeline.runs.folder import claimed, files_in, reading, replacing
 from naep_pipeline.runs.manifest import files_hashed
-from naep_pipeline.runs.manifest_files import MANIFEST, whole_manifest, write_private_part, write_public_part
+from naep_pipeline.runs.manifest_files import (
+    MANIFEST,
+    read_manifest,
+    whole_manifest,
+    write_private_part,
+    write_public_part,
+)
 from naep_pipeline.runs.provenance import file_hash
 from naep_pipeline.runs.stages import YEARS
 from naep_pipeline.runs.store import load_stage, save_stages
@@ -51,7 +59,7 @@ class Run(Results):
         """Write the run to a new or empty folder, or over an earlier run of ours."""
         folder, inputs = Path(out), [Path(name) for name in files_hashed(self.spec, self.manifest["inputs"])]
         with claimed(folder, inputs) as earlier, replacing(folder, earlier) as staging:
-            write_run(self, staging)
+            write_run(self._with_own_manifest(), staging)
 
     def tabulate(self, **report: Any) -> dict[str, pd.DataFrame]:
         """New tables from the same plausible values, with these keys of `[report]` changed.
@@ -73,6 +81,11 @@ class Run(Results):
         options = options.expanded(list(assessment.students.columns))
         return dated(tabulate(self.plausible_values.values, assessment, self.spec.design, options), self.spec.year)
 
+    def _with_own_manifest(self) -> "Run":
+        """A copy for `write_run`, which records the files that it writes in the manifest."""
+        earlier_runs = tuple(earlier._with_own_manifest() for earlier in self.earlier_runs)
+        return replace(self, manifest=deepcopy(self.manifest), earlier_runs=earlier_runs)
+
     def _require_known(self, report: ReportOptions) -> None:
         columns = list(self.assessment.students)
         try:
@@ -86,14 +99,19 @@ class Run(Results):
         numeric = students.select_dtypes("number").columns
         if set(report.variables) <= set(students) and set(report.variables) & set(numeric) == set(report.continuous):
             return students
+        remedy = "since this run, so no variable can be added. Run the spec again."
         for path in input_files(self.spec.data, None):
-            if isinstance(path, Path) and file_hash(path) != self.manifest["inputs"][str(path)]:
-                raise InputError(f"{path} has changed since this run, so it cannot add a variable. Run the spec again.")
-        return self.spec.model_copy(update={"report": report}).read_assessment().students
+            if isinstance(path, Path) and file_hash(path) != self.manifest["inputs"].get(str(path)):
+                raise InputError(f"{path} has changed {remedy}")
+        again = self.spec.model_copy(update={"report": report}).read_assessment()
+        same_joins = list(again.joins["rows"]) == list(self.assessment.joins["rows"])
+        if not (same_joins and again.students.index.equals(students.index)):
+            raise InputError(f"The files that match a name with * have changed {remedy}")
+        return again.students
 
 
 def write_run(run: Run, folder: Path) -> None:
-    """Write a run's files into an empty folder, the manifest last."""
+    """Write a run's files into an empty folder, the manifest last. Their hashes are added to `run.manifest`."""
 
     def save_for_loading() -> None:
         stages = {
@@ -126,30 +144,28 @@ def load_run(folder: str | Path) -> Run:
 
 def read_run(folder: Path) -> Run:
     """`load_run`, for a caller that is already `reading` the folder."""
-    manifest = whole_manifest(folder)
+    stored = read_manifest(folder)
+    manifest, load = whole_manifest(folder, stored), partial(load_stage, folder=folder, manifest=stored)
     spec = validate_options(Spec, manifest["spec"], str(folder / MANIFEST))
-    assessment, link, imputation = (load_stage(name, folder) for name in ("assessment", "link", "imputation"))
+    assessment, link, imputation = load("assessment"), load("link"), load("imputation")
     if imputation:
         columns = assessment.students.columns
         imputation = imputation.of_model(columns, spec.population_model(), spec.key_terms(assessment))
     theta = imputation.theta if imputation else assessment.supplied_values
-    defined = link.scales if link else spec.scales
-    scales = {
-        name: defined.get(name, ScaleOptions()).with_constants(found["slope"], found["intercept"])
-        for name, found in manifest["scales"].items()
-    }
+    constants = {name: (found["slope"], found["intercept"]) for name, found in manifest["scales"].items()}
+    scales = PlausibleValues({}, constants).pinned(link.scales if link else spec.scales)
     years = [year for year in manifest["years"] if f"{YEARS}/{year}/{MANIFEST}" in manifest["outputs"]]
     return Run(
-        tables=load_stage("tables", folder),
+        tables=load("tables"),
         manifest=manifest,
         assessment=assessment,
         plausible_values=to_reporting_scale(theta, scales),
-        calibration=(link and link.calibration) or load_stage("calibration", folder),
+        calibration=(link and link.calibration) or load("calibration"),
         spec=spec,
         imputation=imputation,
         link=link,
         earlier_runs=tuple(read_run(folder / YEARS / str(year)) for year in years),
-        rounding=load_stage("rounding", folder),
+        rounding=load("rounding"),
     )
 
 

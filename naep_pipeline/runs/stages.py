@@ -63,5 +63,5 @@ class Stages:
                 path = self.folder / file
                 if path.is_file() and file_hash(path) == self.earlier["outputs"].get(file):
                     self.reused.append(name)
-                    return load_stage(name, self.folder)
+                    return load_stage(name, self.folder, self.earlier)
             return compute(advance)

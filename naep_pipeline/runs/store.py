@@ -17,7 +17,7 @@ from naep_pipeline.reporting import Results
 from naep_pipeline.reporting.students import STUDENT_FILE, replicate_columns
 from naep_pipeline.runs.archive import Parts, explaining_damage, read_archive, write_archive
 from naep_pipeline.runs.format_1 import migrate_stage
-from naep_pipeline.runs.manifest_files import SAVED, read_manifest
+from naep_pipeline.runs.manifest_files import SAVED
 from naep_pipeline.runs.provenance import file_hash
 from naep_pipeline.runs.schema import REPLICATE_WEIGHTS, STAGES, SUPPLIED_VALUES
 
@@ -40,9 +40,12 @@ def save_stages(stages: Mapping[str, Any], folder: Path, exported: Results | Non
             write_archive(parts, folder / stage_file(name))
 
 
-def load_stage(name: str, folder: Path) -> Any:
-    """One stage's result, from a run of any format. None if the run had no such stage."""
-    manifest, path = read_manifest(folder), folder / stage_file(name)
+def load_stage(name: str, folder: Path, manifest: Mapping[str, Any]) -> Any:
+    """One stage's result, from a run of any format. None if the run had no such stage.
+
+    manifest: as `read_manifest` gives it, with the format in which the run was stored.
+    """
+    path = folder / stage_file(name)
     if stage_file(name) not in manifest["outputs"]:
         return None
     with explaining_damage(path):

@@ -1,5 +1,6 @@
 """Every check of a spec against its data that needs no fitted model."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -65,6 +66,10 @@ def read_and_check(spec: Spec) -> Checked:
     if isinstance(spec.earlier, Spec):
         earlier = read_and_check(spec.earlier)
         years = earlier.years
+        if spec.trend.earlier_year not in (None, *years):
+            raise InputError(
+                f"[trend] earlier_year is {spec.trend.earlier_year}, but the year before is {years[-1]}. Remove it."
+            )
     elif isinstance(spec.earlier, Path):
         earlier = in_year(load_run(spec.earlier.parent), spec.trend.earlier_year)
         years = earlier.manifest["years"]
@@ -101,6 +106,8 @@ def check_analysis(spec: Spec, assessment: Assessment) -> None:
             partial(check_review, spec, assessment),
             partial(_check_population_models, spec, assessment),
         ]
+    else:
+        _warn_of_unused_tables(spec)
     if spec.total_error:
         checks.append(partial(item_groups, assessment, spec.total_error))
     problems = Problems()
@@ -117,6 +124,17 @@ def _check_tables(spec: Spec, assessment: Assessment, scales: list[str]) -> None
         counts = {COMPOSITE: composite_count(weighted)} | counts
     stand_ins = {name: np.broadcast_to(0.0, (len(assessment), count)) for name, count in counts.items()}
     check_report(stand_ins, assessment, spec.design, spec.report.expanded(list(assessment.students)))
+
+
+def _warn_of_unused_tables(spec: Spec) -> None:
+    """These are not refused, as the years of a trend share them, and only some years may supply their values."""
+    tables = {name: getattr(spec, name) for name in ("calibration", "conditioning", "plausible_values")}
+    if changed := [f"[{name}]" for name, options in tables.items() if options != type(options)()]:
+        warnings.warn(
+            f"The plausible values come from the data and nothing is fitted, so the keys of {' and '.join(changed)} "
+            "have no effect. Remove them, or add [items] to draw new values.",
+            stacklevel=1,
+        )
 
 
 def _check_items(spec: Spec, assessment: Assessment) -> None:

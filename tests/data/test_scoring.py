@@ -175,3 +175,27 @@ def test_any_item_gives_scores_in_range_or_our_own_error(values, row):
     scores = found.responses["q"]
     assert scores.dropna().between(0, found.items["max_score"][0]).all()
     assert scores.isna().equals(found.status["q"] >= 2)
+
+
+def test_a_blank_after_a_code_for_not_reached_is_not_reached():
+    found = sheets(["A9..", "A.9.", "9A..", "ABCD"], rules="timss", not_reached_codes=[9])
+    assert statuses(found) == ["SRRR", "SORR", "RSOR", "SSSS"]
+
+
+def test_a_label_for_multiple_marks_does_not_make_blanks_not_presented():
+    answers = pd.DataFrame({"q0": ["A", "A", "*"], "q1": [None, "B", "A"], "q2": ["A", "A", "B"]})
+    items = pd.DataFrame({"item": list(answers), "key": "A", "options": 4, "block": 1})
+    found = build_assessment(answers, items, labels={"q0": {"*": "Multiple"}})
+    assert statuses(found) == ["SOS", "SSS", "OSS"]
+    assert found.responses["q1"].tolist() == [0.25, 0, 1]
+    assert statuses(build_assessment(answers, items, labels={"q0": {"*": "Omitted"}}))[0] == "SNS"
+
+
+def test_keys_for_reading_by_position_are_refused_where_blanks_are_not_presented():
+    rows = ["AB..", "ABCD"]
+    with pytest.raises(InputError, match=r"\[items\] first_trailing_blank would have no effect"):
+        sheets(rows, first_trailing_blank="omitted", omitted_codes=[9])
+    with pytest.raises(InputError, match=r"\[items\] booklet and booklets would have no effect"):
+        sheets(rows, blanks="not-presented", booklet="form", booklets={"0": ["A"], "1": ["A"]})
+    applied = sheets(rows, omitted_codes=[9]).scoring
+    assert statuses(sheets(rows, **applied.model_dump())) == ["SSNN", "SSSS"]

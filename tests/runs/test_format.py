@@ -1,6 +1,8 @@
 """A saved run comes back as it was, under the names that docs/format.md gives, with nothing large stored twice."""
 
+import json
 import re
+import shutil
 import zipfile
 from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
@@ -11,6 +13,7 @@ import pytest
 
 import naep_pipeline
 from naep_pipeline import InputError, load_run
+from naep_pipeline.calibration import PriorOptions
 from naep_pipeline.data import ScoringOptions
 from naep_pipeline.runs.run import rounding_of
 
@@ -115,3 +118,12 @@ def test_the_manual_names_every_part(finished, trend, supplied, tmp_path):
         assert f"`{archive}`" in manual
         if archive not in ("tables.zip", "rounding.zip"):
             assert f"`{re.sub('[0-9]+', 'N', name)}`" in manual
+
+
+def test_a_run_of_format_1_opens_with_keys_that_had_no_effect(tmp_path):
+    shutil.unpack_archive(Path(__file__).parents[1] / "format_1/saved.zip", tmp_path)
+    path = tmp_path / "one-year/manifest.json"
+    manifest = json.loads(path.read_text())
+    manifest["spec"]["calibration"]["priors"] = {"logit_guessing": [-1.4, 0.5], "guessing_weight": 5}
+    path.write_text(json.dumps(manifest))
+    assert naep_pipeline.load_run(path.parent).spec.calibration.priors == PriorOptions(logit_guessing=(-1.4, 0.5))

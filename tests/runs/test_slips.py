@@ -1,6 +1,8 @@
 """Slips in a spec or its files: `check` and `run` agree, and what is accepted gives the right numbers."""
 
 import tomllib
+from copy import deepcopy
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -197,3 +199,66 @@ def test_a_wildcard_runs_and_verifies_after_its_files_have_moved(edited, project
     assert naep_pipeline.verify(project / "parts") == []
     (project / "data").rename(project / "moved")
     assert naep_pipeline.verify(project / "parts", inputs=project / "moved") == []
+
+
+def supplied_values(edited):
+    edited.students[["PV1", "PV2"]] = np.random.default_rng(0).normal(size=(len(edited.students), 2))
+    spec = edited.saved()
+    return {"data": spec["data"], "design": spec["design"], "scales": {"m": {"plausible_values": "PV*"}}}
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"calibration": {"priors": {"logit_guessing": [-1.4, 0.5], "guessing_weight": 5}}}, "guessing_weight has no"),
+        ({"calibration": {"priors": {"logit_ceiling": [3, 0.5], "ceiling": 0.9}}}, "so ceiling has no effect"),
+        ({"calibration": {"informative": {"pool": "fixed.csv", "learner": "random-forest"}}}, "learner learns from"),
+        ({"year": 2020, "years": {2022: {}, 2024: {}}}, "year = 2020 has no effect"),
+        ({"trend": {"earlier_year": 2020}, "years": {2022: {}, 2024: {}}}, "but the year before is 2022"),
+    ],
+)
+def test_a_key_without_effect_is_refused(edited, keys, message):
+    with pytest.raises(InputError, match=message):
+        naep_pipeline.check(edited.saved(**keys))
+
+
+def test_supplied_values_warn_of_the_keys_of_a_model(edited):
+    spec = supplied_values(edited) | {"conditioning": {"variables": ["Q*"]}, "plausible_values": {"count": 1}}
+    with pytest.warns(UserWarning, match=r"\[conditioning\] and \[plausible_values\] have no effect"):
+        naep_pipeline.check(spec)
+
+
+@pytest.mark.parametrize("change", [lambda part: part.unlink(), lambda part: part.rename("part3.csv")])
+def test_a_new_variable_is_refused_once_other_files_match_the_pattern(edited, tmp_path, change):
+    spec = merged(supplied_values(edited), {"data": {"students": "part*.csv"}})
+    for number, (_, part) in enumerate(edited.students.groupby("STATE"), 1):
+        part.to_csv(f"part{number}.csv", index=False)
+    run = naep_pipeline.run(spec)
+    change(Path("part2.csv"))
+    with pytest.raises(InputError, match="changed since this run, so no variable can be added"):
+        run.tabulate(by=["SEX"])
+
+
+def test_a_runs_item_parameters_score_blanks_as_its_item_table_did(edited):
+    edited.items["position"] = edited.items.index[::-1]
+    for item in edited.items["item"][:3]:
+        edited.students.loc[::5, item] = np.nan
+    spec = edited.saved(items={"blanks": "by-position"})
+    run = naep_pipeline.run(spec)
+    assert run.assessment.response_counts["not_reached"][0] > 0
+    again = naep_pipeline.check(merged(spec, {"items": {"table": run.tables["item_parameters"]}}))
+    pd.testing.assert_frame_equal(again.status, run.assessment.status)
+
+
+def test_fixed_items_give_their_models_in_a_year_linked_by_equivalent_samples(edited):
+    edited.frames["items"] = edited.items[["item", "scale"]]
+    spec = edited.saved(**FIXED, trend={"method": "equivalent-samples"}, years={2022: {}, 2024: {}})
+    assert list(naep_pipeline.check(spec).items["model"]) == list(edited.fixed["model"])
+
+
+def test_saving_leaves_the_run_as_it_is(edited, tmp_path):
+    run = naep_pipeline.run(supplied_values(edited))
+    before = deepcopy(run.manifest)
+    run.save(tmp_path / "saved")
+    assert run.manifest == before
+    assert "tables/estimates.csv" in naep_pipeline.load_run(tmp_path / "saved").manifest["outputs"]

@@ -31,6 +31,7 @@ class Column:
 
     data: floats with NaN for a blank where `values` is None; otherwise positions in `values`, with -1 for a blank.
     labels, missing: the file's value labels and the values that it declares missing.
+    merged: the labels that the spec gave. Codes that share one of those form one group.
     key: a NAEP layout's score key.
     exact_below: a whole number this large may have lost its last digits to the file's floating-point type.
     """
@@ -39,6 +40,7 @@ class Column:
     values: list[str] | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
     missing: frozenset[str] = frozenset()
+    merged: frozenset[str] = frozenset()
     key: str = ""
     exact_below: float = math.inf
 
@@ -72,7 +74,8 @@ class Column:
         if len(parts) == 1:
             return parts[0]
         labels = {code: label for part in reversed(parts) for code, label in part.labels.items()}
-        whole = replace(parts[0], labels=labels, missing=frozenset().union(*(part.missing for part in parts)))
+        missing = frozenset().union(*(part.missing for part in parts))
+        whole = replace(parts[0], labels=labels, missing=missing, exact_below=min(part.exact_below for part in parts))
         if all(part.values is None for part in parts):
             return replace(whole, data=np.concatenate([part.data for part in parts]))
         coded = [part.coded() for part in parts]

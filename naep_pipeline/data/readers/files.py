@@ -1,6 +1,6 @@
 """Open any file that we read."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -10,6 +10,7 @@ from naep_pipeline._core.options import InputFrame
 from naep_pipeline.data.limits import MAX_STUDENTS
 from naep_pipeline.data.names import fold
 from naep_pipeline.data.options import FileOptions, TableOptions
+from naep_pipeline.data.problems import listing
 from naep_pipeline.data.programmes.naep import layout_beside
 from naep_pipeline.data.readers.column import Column
 from naep_pipeline.data.readers.delimited import DelimitedFile
@@ -17,6 +18,12 @@ from naep_pipeline.data.readers.fixed_width import FixedWidthFile
 from naep_pipeline.data.readers.frames import Frame, ParquetFile
 from naep_pipeline.data.readers.table import Source, reading
 from naep_pipeline.items.conventions import ITEM_HEADERS
+
+_SAS = (".sas7bdat", ".xpt")
+_STATISTICAL = (".sav", ".zsav", ".dta", *_SAS)
+_WORKBOOK = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_PARQUET = (".parquet", ".pq")
+_KEY_USES = {"sheet": "workbooks", "encoding": "text, SPSS, Stata and SAS files", "layout": "NAEP and SAS files"}
 
 
 def read_table(path: Path | str | InputFrame, columns: Iterable[str] | None = None) -> pd.DataFrame:
@@ -58,18 +65,35 @@ def open_file(path: Path | InputFrame, expected: Collection[str], how: TableOpti
             raise InputError(f"There is no file {file}. Check the path; in a spec, it starts from the spec's folder.")
     suffix = path.suffix.lower()
     with reading(path.name):
-        if suffix in (".sav", ".zsav", ".dta", ".sas7bdat", ".xpt"):
+        if suffix in _STATISTICAL:
             from naep_pipeline.data.readers.statistical import StatisticalFile
 
-            return StatisticalFile(path, layout, how.encoding)
-        if suffix in (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"):
+            return StatisticalFile(path, layout if suffix in _SAS else None, how.encoding)
+        if suffix in _WORKBOOK:
             from naep_pipeline.data.readers.workbook import Workbook
 
             return Workbook(path, expected, how.sheet)
-        if suffix in (".parquet", ".pq"):
+        if suffix in _PARQUET:
             return ParquetFile(path)
         if layout:
             return FixedWidthFile(path, layout, how.encoding)
         if layout := layout_beside(path):
             raise InputError(f'{path.name} has fixed-width records. Name its layout: layout = "{layout.name}".')
         return DelimitedFile(path, expected, how.encoding)
+
+
+def refuse_unused_keys(paths: Sequence[Path | InputFrame], how: TableOptions) -> None:
+    """Refuse a `sheet`, `encoding` or `layout` that applies to none of the files that it was given for."""
+    used = {key for path in paths for key in _keys_used(path)}
+    for key, formats in _KEY_USES.items():
+        if getattr(how, key, None) and key not in used:
+            names = listing([path.name for path in paths])
+            raise InputError(f"The key {key} has no effect on {names}, as it is for {formats}. Remove it.")
+
+
+def _keys_used(path: Path | InputFrame) -> list[str]:
+    if isinstance(path, InputFrame) or (suffix := path.suffix.lower()) in _PARQUET:
+        return []
+    if suffix in _WORKBOOK:
+        return ["sheet"]
+    return ["encoding"] if suffix in _STATISTICAL and suffix not in _SAS else ["encoding", "layout"]

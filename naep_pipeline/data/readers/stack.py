@@ -13,8 +13,10 @@ class Stack(Source):
 
     def __init__(self, sources: Sequence[Source]) -> None:
         self.sources, self.name = sources, f"{sources[0].name} and the files stacked with it"
-        spellings = {fold(name): name for source in reversed(sources) for name in source.names}
-        self.names = [spellings[key] for key in dict.fromkeys(fold(n) for source in sources for n in source.names)]
+        self.names = []
+        for source in sources:  # a column keeps the spelling of the first file that has it
+            known = set(map(fold, self.names))
+            self.names += [name for name in dict.fromkeys(source.names) if fold(name) not in known]
         self.keyed, self.descriptions = sources[0].keyed, sources[0].descriptions
         self.lengths: dict[int, int] = {}
 
