@@ -1,10 +1,12 @@
 """The items that two calibrations share, and the line `slope * θ + intercept` from one metric to the other."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 
 from naep_pipeline._core.compiled import Floats
 from naep_pipeline._core.errors import ConvergenceError, InputError, suggest
@@ -12,27 +14,48 @@ from naep_pipeline.items import ItemParameters
 from naep_pipeline.linking.options import METHODS
 
 Line = tuple[float, float]
+"""A slope and an intercept."""
 
 LIKELIHOOD = "likelihood"
 """Haebara's criterion over each score's probability: it weighs the anchors as a likelihood does."""
 
 THETA = np.linspace(-6, 6, 49)
 DENSITY = np.exp(-(THETA**2) / 2) / np.exp(-(THETA**2) / 2).sum()
+"""The standard normal weights of `THETA`, the points at which curves are compared."""
+
 _FARTHEST_CENTRE = 10
 _LEAST_PROBABILITY = 1e-3
 _TOLERANCE = 1e-8
-_MOST_STEPS = 500
+_MOST_EVALUATIONS = 1_000
 
 
 def link_constants(source: ItemParameters, target: ItemParameters, method: str = "stocking-lord") -> Line:
-    """The slope and intercept that put `source` on the metric of `target`, from the items of the same name.
+    """Find the line that puts `source` on the metric of `target`, from the items of the same name.
 
-    `source.transform(slope, intercept)` applies them.
+    Parameters
+    ----------
+    source, target : ItemParameters
+        Two calibrations of one scale.
+    method : str
+        One of `METHODS`. `Anchors.constants` has their formulas and sources.
+
+    Returns
+    -------
+    slope, intercept : float
+        θ on the target's metric is `slope * θ + intercept`. `source.transform(slope, intercept)` applies them.
     """
-    return Anchors.between(source, target).constants(method_named(method))
+    anchors = Anchors.between(source, target)
+    for side in (anchors.source, anchors.target):
+        if len(scales := list(dict.fromkeys(side.scales))) > 1:
+            raise InputError(
+                f"The anchors lie on the scales {', '.join(scales)}, and each needs constants of its own. "
+                "Pass the items of one scale, or use link_forms."
+            )
+    return anchors.constants(method_named(method))
 
 
 def method_named(name: str) -> str:
+    """One of `METHODS`, from its name in any letter case."""
     if name.lower() not in METHODS:
         raise InputError(
             f"There is no linking method {name!r}.{suggest(name, METHODS)} Use one of {', '.join(METHODS)}."
@@ -42,20 +65,29 @@ def method_named(name: str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Anchors:
-    """The same items, in the same order, as two calibrations found them."""
+    """The same items, in the same order, as two calibrations found them.
+
+    Attributes
+    ----------
+    source : ItemParameters
+        The anchors on the metric that is to be moved.
+    target : ItemParameters
+        The anchors on the metric that is kept.
+    """
 
     source: ItemParameters
     target: ItemParameters
 
     @classmethod
     def between(cls, source: ItemParameters, target: ItemParameters) -> Self:
+        """The items of `source` whose names `target` has too. Each must be scored alike in both."""
         known = set(target.names)
         source = source[np.array([name in known for name in source.names], dtype=bool)]
         if not len(source):
             raise InputError("The two calibrations share no item, so nothing ties their scales. Use the same names.")
         target = target.select(source.names)
-        unlike = (source.max_score != target.max_score) | (source.max_score > 1) & (source.adjacent != target.adjacent)
-        for j in np.flatnonzero(unlike):
+        other_formula = (source.max_score > 1) & (source.adjacent != target.adjacent)
+        for j in np.flatnonzero((source.max_score != target.max_score) | other_formula):
             raise InputError(
                 f"Item {source.names[j]} is {source.models[j]} with scores up to {source.max_score[j]} in one "
                 f"calibration and {target.models[j]} up to {target.max_score[j]} in the other. Drop it from the link."
@@ -69,27 +101,55 @@ class Anchors:
         """Whether the anchors of positive weight suffice: mean-sigma needs two different locations on each side."""
         if method != "mean-sigma" or not weights.any():
             return bool(weights.any())
-        return all(locations(side, weights)[1] > 1e-9 for side in (self.source, self.target))
+        locations = ((side.b[:, None] - side.steps)[weights > 0] for side in (self.source, self.target))
+        return all(np.fmax.reduce(side, None) - np.fmin.reduce(side, None) > 1e-9 for side in locations)
 
-    def constants(self, method: str, weights: Floats | None = None, start: Line | None = None) -> Line:
-        """weights: how much each anchor counts. start: where a curve method begins its search."""
-        weights = np.ones(len(self)) if weights is None else weights
+    def constants(self, method: str, weights: Floats | pd.Series | None = None, start: Line | None = None) -> Line:
+        """Estimate the slope A and intercept B that take the source's θ to the target's.
+
+        The moment methods set `B = mean(b_target) - A mean(b_source)`, with a location `b - d_v` for each step, and
+        A to `SD(b_target) / SD(b_source)` (mean-sigma) or `mean(Da_source) / mean(Da_target)` (mean-mean; mean-gmean
+        takes geometric means). With `g_jk(θ)` the gap between the two probabilities of score k on item j, the curve
+        methods minimise the N(0, 1) average of `Σ_j Σ_k g_jk²` (haebara) or `(Σ_j Σ_k k g_jk)²` (stocking-lord).
+
+        Parameters
+        ----------
+        method : str
+            One of `METHODS`, or `LIKELIHOOD`.
+        weights : ndarray or Series, optional
+            How much each anchor counts; by default, equally. A Series is matched by item name.
+        start : (float, float), optional
+            Where a curve method begins its search; by default, at the mean-gmean constants.
+
+        Returns
+        -------
+        slope, intercept : float
+            A and B.
+
+        References
+        ----------
+        Marco (1977), Item characteristic curve solutions to three intractable testing problems, Journal of
+        Educational Measurement 14.
+
+        Loyd and Hoover (1980), Vertical equating using the Rasch model, Journal of Educational Measurement 17.
+
+        Haebara (1980), Equating logistic ability scales by a weighted least squares method, Japanese Psychological
+        Research 22.
+
+        Stocking and Lord (1983), Developing a common metric in item response theory, Applied Psychological
+        Measurement 7.
+        """
+        method = method if method == LIKELIHOOD else method_named(method)
+        weights = np.ones(len(self)) if weights is None else for_items(weights, self.source, "the weights")
         if not self.determine(method, weights):
             raise InputError(f"The anchors are too few for {method}. Add some, or use another method.")
-        if not method.startswith("mean-"):
-            return self._match_curves(method, weights, start or self.constants("mean-gmean", weights))
-        (mean, sd), (target_mean, target_sd) = locations(self.source, weights), locations(self.target, weights)
-        a, target_a = self.source.D * self.source.a, self.target.D * self.target.a
-        if method == "mean-sigma":
-            slope = target_sd / sd
-        elif method == "mean-mean":
-            slope = float(weights @ a / (weights @ target_a))
-        else:
-            slope = np.exp(np.average(np.log(a / target_a), weights=weights))
-        return float(slope), float(target_mean - slope * mean)
+        if method.startswith("mean-"):
+            return self._match_moments(method, weights)
+        return self._match_curves(method, weights, start or self._match_moments("mean-gmean", weights))
 
     @cached_property
     def target_curves(self) -> Floats:
+        """`(n_anchors, n_scores, n_theta)`: the target's probability of each score at `THETA`."""
         centre = np.median(self.target.b)
         if abs(centre) > _FARTHEST_CENTRE:
             raise InputError(
@@ -98,42 +158,94 @@ class Anchors:
             )
         return self.target.probabilities(THETA)
 
+    def _match_moments(self, method: str, weights: Floats) -> Line:
+        source_mean, source_sd = location_moments(self.source, weights)
+        target_mean, target_sd = location_moments(self.target, weights)
+        source_slopes, target_slopes = self.source.D * self.source.a, self.target.D * self.target.a
+        if method == "mean-sigma":
+            slope = target_sd / source_sd
+        elif method == "mean-mean":
+            slope = float(weights @ source_slopes / (weights @ target_slopes))
+        else:
+            slope = np.exp(np.average(np.log(source_slopes / target_slopes), weights=weights))
+        return float(slope), float(target_mean - slope * source_mean)
+
     def _match_curves(self, method: str, weights: Floats, start: Line) -> Line:
-        """Gauss-Newton with step halving, on the log slope and the intercept."""
-        target, scores = self.target_curves, np.arange(self.target_curves.shape[1])
-        root = np.sqrt(weights[:, None, None] / (target + _LEAST_PROBABILITY if method == LIKELIHOOD else 1))
+        """Each criterion is a sum of squares, which Levenberg-Marquardt minimises."""
+        from scipy.optimize import leastsq  # slow to load
+
+        target = self.target_curves
+        scores, root_density = np.arange(target.shape[1]), np.sqrt(DENSITY)
+        if method != "stocking-lord":
+            score_weights = weights[:, None, None] * self._score_weights(method)
+            item, score = np.nonzero(score_weights[:, :, 0])
+            root_weights = np.sqrt(score_weights[item, score]) * root_density
 
         def weighted(curves: Floats) -> Floats:
-            summed = weights @ (scores @ curves) if method == "stocking-lord" else root * curves
-            return summed * np.sqrt(DENSITY)
+            if method == "stocking-lord":
+                return weights @ (scores @ curves) * root_density  # the test characteristic curve
+            return root_weights * curves[item, score]
 
-        def misfit(point: Floats) -> tuple[Floats, Floats]:
-            theta = (THETA - point[1]) * np.exp(-point[0])
-            probability, rise = self.source.probabilities_and_slopes(theta)
-            rise = weighted(rise)
-            jacobian = np.array([(rise * theta).ravel(), rise.ravel() * np.exp(-point[0])])
-            return weighted(probability - target).ravel(), jacobian
+        @lru_cache(maxsize=1)  # the optimiser asks for the two in turn
+        def gaps_and_jacobian(slope: float, intercept: float) -> tuple[Floats, Floats]:
+            source_theta, probability, derivative = _source_curves(self.source, slope, intercept)
+            by_intercept = weighted(derivative) / -slope
+            by_slope = by_intercept * source_theta
+            return weighted(probability - target).ravel(), np.array([by_slope.ravel(), by_intercept.ravel()])
 
-        point = np.array([np.log(start[0]), start[1]])
-        residual, jacobian = misfit(point)
-        for _ in range(_MOST_STEPS):
-            step = np.linalg.lstsq(jacobian @ jacobian.T, jacobian @ residual)[0]
-            step /= max(1, np.abs(step).max())
-            while np.abs(step).max() > _TOLERANCE:
-                tried = misfit(point + step)
-                if tried[0] @ tried[0] <= residual @ residual:
-                    break
-                step /= 2
-            else:
-                return float(np.exp(point[0])), float(point[1])
-            point, (residual, jacobian) = point + step, tried
-        raise ConvergenceError(f"The {method} link did not converge: the anchors' curves disagree. Check the anchors.")
+        (slope, intercept), *_, status = leastsq(
+            lambda line: gaps_and_jacobian(*line)[0].copy(),  # the optimiser writes into what it is given
+            start,
+            Dfun=lambda line: gaps_and_jacobian(*line)[1],
+            col_deriv=True,
+            full_output=True,
+            xtol=_TOLERANCE,
+            ftol=1e-14,
+            gtol=1e-7,  # the cosine between the gaps and either column of the Jacobian
+            maxfev=_MOST_EVALUATIONS,
+            factor=0.25,  # a short first step, lest it land where the curves are flat
+            diag=(1, 1),
+        )
+        if status not in (1, 2, 3, 4) or not slope > 0:
+            raise ConvergenceError(
+                f"The {method} link did not converge: the anchors' curves disagree. Check the anchors."
+            )
+        return float(slope), float(intercept)
+
+    def _score_weights(self, method: str) -> Floats:
+        """`(n_anchors, n_scores, n_theta or 1)`: what each score's squared gap counts for in Haebara's criterion."""
+        target, max_score = self.target_curves, self.target.max_score
+        possible = (np.arange(target.shape[1]) <= max_score[:, None])[:, :, None]
+        weights = possible / (target + _LEAST_PROBABILITY if method == LIKELIHOOD else 1)
+        # The gaps for right and for wrong have the same size, so one term serves for both.
+        weights[max_score == 1, 1] += weights[max_score == 1, 0]
+        weights[max_score == 1, 0] = 0
+        return weights
 
 
-def locations(items: ItemParameters, weights: Floats) -> tuple[float, float]:
-    """The weighted mean and SD of the places `b - d_v`, of which a polytomous item has one for each step."""
-    places = items.b[:, None] - items.steps
-    present = ~np.isnan(places)
-    places, counts = places[present], (weights[:, None] * present)[present]
-    mean = places @ counts / counts.sum()
-    return mean, np.sqrt((places - mean) ** 2 @ counts / counts.sum())
+@lru_cache(maxsize=16)  # every replicate of a jackknife starts from the same line
+def _source_curves(source: ItemParameters, slope: float, intercept: float) -> tuple[Floats, Floats, Floats]:
+    """`THETA` on the source's metric, and the probabilities there with their derivatives."""
+    source_theta = (THETA - intercept) / slope
+    return source_theta, *source.probabilities_and_slopes(source_theta)
+
+
+def location_moments(items: ItemParameters, weights: Floats) -> tuple[float, float]:
+    """The weighted mean and SD of the locations `b - d_v`, of which a polytomous item has one for each step."""
+    by_step = items.b[:, None] - items.steps
+    present = ~np.isnan(by_step)
+    locations, step_weights = by_step[present], (weights[:, None] * present)[present]
+    mean = locations @ step_weights / step_weights.sum()
+    return mean, np.sqrt((locations - mean) ** 2 @ step_weights / step_weights.sum())
+
+
+def for_items(values: ArrayLike, items: ItemParameters, name: str) -> Floats:
+    """One number for each item: from a Series by item name, and from anything else by position."""
+    if isinstance(values, pd.Series):
+        for item in items.names[~pd.Index(items.names).isin(values.index)]:
+            raise InputError(f"The index of {name} lacks item {item}. A Series is matched by item name.")
+        values = values.loc[items.names]
+    numbers = np.asarray(values, dtype=float)
+    if numbers.ndim and numbers.shape != (len(items),):
+        raise InputError(f"There are {len(items)} items, but {name} have the shape {numbers.shape}. Give one for each.")
+    return numbers if numbers.ndim else np.full(len(items), numbers)

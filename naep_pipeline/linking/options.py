@@ -25,6 +25,7 @@ Published = NonNegativeFloat | dict[str, NonNegativeFloat]
 
 
 def calendar_year(year: int | str) -> int:
+    """The number that a year's label starts with: 2023 for "2023-24"."""
     return int(re.split("[ -]", str(year))[0])
 
 

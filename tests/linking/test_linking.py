@@ -7,13 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
+from scipy.stats import gmean
 from typer.testing import CliRunner
 
 from naep_pipeline import InputError
 from naep_pipeline.calibration import CalibrationOptions, calibrate
 from naep_pipeline.cli import app
 from naep_pipeline.items import ItemParameters
-from naep_pipeline.linking import METHODS, link_constants, link_forms, read_forms
+from naep_pipeline.linking import METHODS, Anchors, link_constants, link_forms, read_forms
+from naep_pipeline.linking.anchors import DENSITY, LIKELIHOOD, THETA
 from naep_pipeline.simulation import SimulationOptions, make_items
 
 REFERENCE = Path(__file__).parents[1] / "reference"
@@ -154,6 +156,7 @@ def test_each_scale_is_linked_by_itself():
         ({"base": "a"}, "Did you mean 'A'"),
         ({"method": "stocking_lord"}, "Did you mean 'stocking-lord'"),
         ({"drop": ["M99"]}, "no form has it"),
+        ({"units": {"passage 1": "M001"}}, "The units name no item"),
     ],
 )
 def test_faults_are_named(change, message):
@@ -197,3 +200,104 @@ def test_five_chained_groups_calibrated_apart_are_recovered_or_the_weak_link_is_
     error = found["intercept"] - [groups[name][1] - groups["G0"][1] for name in found["from"]]
     assert (error.abs() < 3 * found["se_intercept"]).all()
     assert ((error.abs() < 0.15) | found["flag"].str.contains("imprecise link")).all()
+
+
+def plain_constants(source, target, method):
+    """Each method's definition for 3PL items with D = 1, in plain NumPy. The frames are indexed by item."""
+    source, target = source.align(target, join="inner", axis=0)
+    slope = {
+        "mean-sigma": target["b"].std() / source["b"].std(),
+        "mean-mean": source["a"].mean() / target["a"].mean(),
+    }.get(method, gmean(source["a"]) / gmean(target["a"]))
+    line = slope, target["b"].mean() - slope * source["b"].mean()
+    if method.startswith("mean"):
+        return line
+    theta, weights = np.polynomial.hermite_e.hermegauss(120)
+
+    def curves(items, slope, intercept):
+        a, b, c = items[["a", "b", "c"]].to_numpy().T[:, :, None]
+        return c + (1 - c) / (1 + np.exp(-a / slope * (theta - slope * b - intercept)))
+
+    def loss(line):
+        gaps = curves(source, *line) - curves(target, 1, 0)
+        return ((gaps**2).sum(axis=0) if method == "haebara" else gaps.sum(axis=0) ** 2) @ weights
+
+    return minimize(loss, line, method="Nelder-Mead", options={"xatol": 1e-9, "fatol": 1e-15}).x
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_command_matches_plain_formulas_direct_and_chained(tmp_path, method):
+    rng, forms = np.random.default_rng(4), {}
+    a, b = rng.lognormal(0, 0.25, 40), rng.normal(size=40)
+    for name, first, (sd, mean) in [("A", 0, (1, 0)), ("B", 10, (1.2, 0.5)), ("C", 20, (0.7, -0.3))]:
+        columns = {"a": a * sd * rng.lognormal(0, 0.1, 40), "b": rng.normal((b - mean) / sd, 0.1)}
+        table = pd.DataFrame(columns | {"c": rng.uniform(0.1, 0.3, 40)}, [f"I{j}" for j in range(40)])
+        forms[name] = table[first : first + 20].sample(frac=1, random_state=first)
+    pd.concat(forms, names=["form", "item"]).to_csv(tmp_path / "forms.csv")
+    words = [tmp_path / "forms.csv", "--base", "A", "--method", method, "--D", 1, "--out", tmp_path / "out.csv"]
+    assert CliRunner().invoke(app, ["link", *map(str, words)]).exit_code == 0
+
+    (b_slope, b_intercept), (c_slope, c_intercept) = (
+        plain_constants(forms[source], forms[target], method) for source, target in ("BA", "CB")
+    )
+    expected = [[b_slope, b_intercept], [b_slope * c_slope, b_slope * c_intercept + b_intercept]]
+    found = pd.read_csv(tmp_path / "out.csv")
+    assert found["path"].tolist() == ["B > A", "C > B > A"]
+    np.testing.assert_allclose(found[["slope", "intercept"]], expected, rtol=0, atol=1e-6)
+
+
+def test_the_likelihood_criterion_divides_each_gap_by_its_probability():
+    target, weights = pool(15), np.arange(15.0)
+    source = noisy(seen_from(target, 0.5, 1.3), np.random.default_rng(1), 0.25, 0.25)
+
+    def loss(line):
+        moved, kept = source.transform(*line).probabilities(THETA), target.probabilities(THETA)
+        return weights @ ((moved - kept) ** 2 / (kept + 1e-3)).sum(axis=1) @ DENSITY
+
+    best = minimize(loss, [1, 0], method="Nelder-Mead", options={"xatol": 1e-9, "fatol": 1e-15}).x
+    assert Anchors.between(source, target).constants(LIKELIHOOD, weights) == pytest.approx(best, abs=1e-6)
+
+
+def test_the_jackknife_refits_without_each_anchor():
+    target = pool(12)
+    source = noisy(seen_from(target, 0.5, 1.3), np.random.default_rng(1), 0.15, 0.15)
+    without = [link_constants(source[np.arange(12) != j], target) for j in range(12)]
+    expected = np.sqrt(11 / 12 * ((np.array(without) - link_constants(source, target)) ** 2).sum(axis=0))
+    found = link_forms({"A": target, "B": source}, "A").constants
+    np.testing.assert_allclose(found.loc[0, ["se_slope", "se_intercept"]].astype(float), expected, atol=1e-6)
+
+
+def test_single_anchors_in_a_ring_of_forms_are_not_taken_as_exact():
+    items = replace(pool(3), models=np.full(3, "3PL", object), steps=np.zeros((3, 1)))
+    forms = {"A": items[[0, 1]], "B": items[[0, 2]], "C": items[[1, 2]]}
+    forms["B"] = replace(forms["B"], b=forms["B"].b + np.array([0, 0.6]))
+    found = link_forms(forms, "A", "mean-mean", route="simultaneous").constants
+    # The ring's misfit of 0.6 is shared equally. Leaving out each link moves a form by 0.4, 0.2 and 0.2.
+    np.testing.assert_allclose(found["intercept"], [-0.2, 0.2])
+    np.testing.assert_allclose(found["se_intercept"], np.sqrt(0.4**2 + 2 * 0.2**2))
+
+
+def test_one_line_is_not_fitted_through_several_scales():
+    items = replace(pool(20), scales=np.repeat(["x", "y"], 10).astype(object))
+    with pytest.raises(InputError, match="the scales x, y, and each needs constants of its own"):
+        link_constants(items, items)
+    assert link_constants(seen_from(items[:10], 0.5, 1.1), items) == pytest.approx((1.1, 0.5))
+
+
+def test_anchors_take_weights_by_name_and_only_a_known_method():
+    target = pool(12)
+    anchors = Anchors.between(noisy(target, np.random.default_rng(1), 0.2, 0.2), target)
+    weights = pd.Series(np.arange(12.0), target.names)
+    assert anchors.constants("Mean-Sigma", weights[::-1]) == anchors.constants("mean-sigma", weights.to_numpy())
+    with pytest.raises(InputError, match="lacks item M001"):
+        anchors.constants("haebara", weights.reset_index(drop=True))
+    with pytest.raises(InputError, match="Did you mean 'stocking-lord'"):
+        anchors.constants("stocking_lord")
+
+
+def test_an_item_has_one_unit_in_all_forms(tmp_path):
+    (path := tmp_path / "forms.csv").write_text("form,item,a,b,passage\nA,x,1,0,P\nA,y,1,1,\nB,x,1,0,P\nB,y,1,1,Q\n")
+    assert read_forms(path, unit="passage")[1] == {"x": "P", "y": "Q"}
+    path.write_text(path.read_text() + "C,x,1,0,Q\n")
+    with pytest.raises(InputError, match="the forms differ in the passage of item x"):
+        read_forms(path, unit="passage")
