@@ -20,7 +20,15 @@ from naep_pipeline.standard_setting.locations import invert
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Cuts(Summarised):
-    """table: `method, level, cut, se, judges`, the lowest level first. judges: `method, level, judge, cut`."""
+    """A panel's cut scores.
+
+    Attributes
+    ----------
+    table : DataFrame
+        `method, level, cut, se, judges`, the lowest level first.
+    judges : DataFrame
+        `method, level, judge, cut`: each judge's own.
+    """
 
     table: pd.DataFrame
     judges: pd.DataFrame
@@ -33,50 +41,110 @@ class Cuts(Summarised):
 
 
 def read_ratings(path: Path) -> pd.DataFrame:
+    """Read a file of judges' bookmarks or Angoff ratings.
+
+    Parameters
+    ----------
+    path : Path
+        A table with the columns `judge` and `level`, and those of its method.
+
+    Returns
+    -------
+    DataFrame
+        The ratings, for `bookmark_cuts` or `angoff_cuts` to check.
+    """
     return read_table(path, ["judge", "level"])
 
 
 def bookmark_cuts(ratings: pd.DataFrame, booklet: pd.DataFrame, source: str = "the ratings") -> Cuts:
-    """The median of the judges' cuts, with Maritz and Jarrett's standard error.
+    """Set each level's cut at the median location of the judges' bookmarks.
 
-    ratings: `judge, level, page`: the last page that a student at the level's lower border should master.
+    The standard error is Maritz and Jarrett's: the SD of the n ordered cuts when the i-th has the probability that
+    a Beta((n + 1)/2, (n + 1)/2) variable lies between (i - 1)/n and i/n. For odd n, that is the exact bootstrap.
+
+    Parameters
+    ----------
+    ratings : DataFrame
+        `judge, level, page`: the last page that a student at the level's lower border should master. With a column
+        `round`, each level's last round counts.
+    booklet : DataFrame
+        The `ordered_item_booklet` that the judges used.
+    source : str
+        What error messages call the ratings.
+
+    Returns
+    -------
+    Cuts
+        The panel's cuts, and each judge's.
+
+    References
+    ----------
+    Mitzel, Lewis, Patz and Green (2001), The bookmark procedure: psychological perspectives, in Setting Performance
+    Standards.
+
+    Maritz and Jarrett (1978), A note on estimating the variance of the sample median, Journal of the American
+    Statistical Association 73.
     """
     table = checked_bookmarks(ratings, len(booklet), source)
     judges = table.assign(cut=booklet.set_index("page")["location"].reindex(table["page"]).to_numpy())
 
-    def panel(level: str) -> tuple[float, float]:
+    def panel_cut(level: str) -> tuple[float, float]:
         cuts = np.sort(judges.loc[judges["level"] == level, "cut"].to_numpy())
         middle = (len(cuts) + 1) / 2
-        chance = np.diff(betainc(middle, middle, np.linspace(0, 1, len(cuts) + 1)))
-        return float(np.median(cuts)), np.sqrt(chance @ (cuts - chance @ cuts) ** 2)
+        chance_of_median = np.diff(betainc(middle, middle, np.linspace(0, 1, len(cuts) + 1)))
+        variance = chance_of_median @ (cuts - chance_of_median @ cuts) ** 2
+        return float(np.median(cuts)), np.sqrt(variance)
 
-    return _summarised("bookmark", judges, panel)
+    return _summarised("bookmark", judges, panel_cut)
 
 
 def angoff_cuts(ratings: pd.DataFrame, items: ItemParameters, source: str = "the ratings") -> Cuts:
-    """Where the test characteristic curve meets the judges' mean ratings, with a jackknife over judges.
+    """Set each level's cut where the test characteristic curve meets the judges' mean ratings.
 
-    ratings: `judge, level, item, rating`: the mean score at the level's lower border, a proportion if right or wrong.
+    The cut solves `Σ_j E[X_j | θ] = Σ_j (mean rating of item j)`. Right-or-wrong and partial-credit items each give
+    one, and the two are weighted by the information at each, as in NAEP. The standard error is a jackknife's, over
+    judges.
+
+    Parameters
+    ----------
+    ratings : DataFrame
+        `judge, level, item, rating`: the mean score at the level's lower border, which is a proportion for a
+        right-or-wrong item. With a column `round`, each level's last round counts.
+    items : ItemParameters
+        On the metric that the cuts are to have.
+    source : str
+        What error messages call the ratings.
+
+    Returns
+    -------
+    Cuts
+        The panel's cuts, and each judge's.
+
+    References
+    ----------
+    Angoff (1971), Scales, norms, and equivalent scores, in Educational Measurement, 2nd edition.
     """
     table = checked_angoff_ratings(ratings, dict(zip(items.names, items.max_score, strict=True)), source)
 
-    def cut(rows: pd.DataFrame) -> float:
+    def cut_from(rows: pd.DataFrame) -> float:
         means = rows.groupby("item")["rating"].mean()
-        return _angoff(items.select(means.index), means.to_numpy())
+        return _angoff_cut(items.select(means.index), means.to_numpy())
 
-    def panel(level: str) -> tuple[float, float]:
+    def panel_cut(level: str) -> tuple[float, float]:
         rows = table[table["level"] == level]
-        if np.isnan(whole := cut(rows)):
+        if np.isnan(cut := cut_from(rows)):
             raise InputError(
                 f"In {source}, no score fits the mean ratings for level {level}: they are at or below what guessing "
                 "gives, or at the maximum. Review them with the panel."
             )
-        names = rows["judge"].unique()
-        without = [cut(rows[rows["judge"] != name]) for name in names] if len(names) > 1 else [np.nan]
-        return whole, np.sqrt((len(names) - 1) * np.var(without))
+        judges = rows["judge"].unique()
+        if len(judges) == 1:
+            return cut, np.nan
+        without_each = [cut_from(rows[rows["judge"] != judge]) for judge in judges]
+        return cut, np.sqrt((len(judges) - 1) * np.var(without_each))
 
-    each = [(*key, cut(rows)) for key, rows in table.groupby(["level", "judge"], sort=False)]
-    return _summarised("angoff", pd.DataFrame(each, columns=["level", "judge", "cut"]), panel)
+    by_judge = [(*key, cut_from(rows)) for key, rows in table.groupby(["level", "judge"], sort=False)]
+    return _summarised("angoff", pd.DataFrame(by_judge, columns=["level", "judge", "cut"]), panel_cut)
 
 
 def checked_bookmarks(ratings: pd.DataFrame, pages: int, source: str) -> pd.DataFrame:
@@ -90,35 +158,35 @@ def checked_bookmarks(ratings: pd.DataFrame, pages: int, source: str) -> pd.Data
 def checked_angoff_ratings(ratings: pd.DataFrame, max_scores: Mapping[str, int], source: str) -> pd.DataFrame:
     """The last round's ratings, each of one of these items and within its scores."""
     table = _checked(ratings, ["judge", "level", "item"], "rating", source)
-    top = table["item"].map(max_scores)
+    max_score = table["item"].map(max_scores)
     unknown = "a rating of item {}, which is not on this scale.{} Correct or remove it."
-    _refuse(table, top.isna(), source, lambda row: unknown.format(row.item, suggest(row.item, max_scores)))
+    _refuse(table, max_score.isna(), source, lambda row: unknown.format(row.item, suggest(row.item, max_scores)))
     outside = "item {} the rating {:g}. Give a mean score from 0 to {:g}, not a percentage."
-    wrong = ~table["rating"].between(0, top)
-    _refuse(table, wrong, source, lambda row: outside.format(row.item, row.rating, top[row.Index]))
+    wrong = ~table["rating"].between(0, max_score)
+    _refuse(table, wrong, source, lambda row: outside.format(row.item, row.rating, max_score[row.Index]))
     return table
 
 
-def _angoff(items: ItemParameters, ratings: Floats) -> float:
-    """Right-or-wrong and partial-credit items each give a cut; NAEP weights the two by their information there."""
+def _angoff_cut(items: ItemParameters, ratings: Floats) -> float:
+    """The cut for one rating of each item."""
 
-    def cut(own: ItemParameters, total: float) -> tuple[float, float]:
-        theta = invert(lambda at: own.expected_scores(at).sum(axis=0), np.array([total]), own)
-        return theta[0], own.information(theta).sum()
+    def cut_and_information(part: ItemParameters, total_rating: float) -> tuple[float, float]:
+        theta = invert(lambda at: part.expected_scores(at).sum(), total_rating, part)
+        return theta, part.information(theta).sum()
 
     kinds = [kind for kind in (items.max_score == 1, items.max_score > 1) if kind.any()]
-    cuts, information = np.array([cut(items[kind], ratings[kind].sum()) for kind in kinds]).T
+    cuts, information = np.array([cut_and_information(items[kind], ratings[kind].sum()) for kind in kinds]).T
     return float(cuts @ information / information.sum())
 
 
-def _summarised(method: str, judges: pd.DataFrame, panel: Callable[[str], tuple[float, float]]) -> Cuts:
-    counts = judges.groupby("level", sort=False).size()
-    table = pd.DataFrame([panel(level) for level in counts.index], counts.index, ["cut", "se"]).assign(judges=counts)
-    table = (
-        table.assign(method=method, se=table["se"].where(counts > 1)).sort_values("cut", kind="stable").reset_index()
-    )
-    listed = judges.assign(method=method)[["method", "level", "judge", "cut"]].reset_index(drop=True)
-    return Cuts(table[["method", "level", "cut", "se", "judges"]], listed)
+def _summarised(method: str, judges: pd.DataFrame, panel_cut: Callable[[str], tuple[float, float]]) -> Cuts:
+    """Both tables, from the judges' cuts and a function that gives a level's cut and standard error."""
+    n_judges = judges.groupby("level", sort=False).size()
+    table = pd.DataFrame([panel_cut(level) for level in n_judges.index], n_judges.index, ["cut", "se"])
+    table = table.assign(method=method, judges=n_judges, se=table["se"].where(n_judges > 1))
+    table = table.sort_values("cut", kind="stable").reset_index()
+    by_judge = judges.assign(method=method)[["method", "level", "judge", "cut"]].reset_index(drop=True)
+    return Cuts(table[["method", "level", "cut", "se", "judges"]], by_judge)
 
 
 def _checked(ratings: pd.DataFrame, keys: list[str], value: str, source: str) -> pd.DataFrame:
@@ -139,5 +207,6 @@ def _checked(ratings: pd.DataFrame, keys: list[str], value: str, source: str) ->
 
 
 def _refuse(table: pd.DataFrame, wrong: pd.Series, source: str, fault: Callable[[Any], str]) -> None:
+    """Raise an error for the first of the `wrong` rows, if there is one."""
     for row in table[wrong].head(1).itertuples():
         raise InputError(f"In {source}, data row {row.Index + 1}, judge {row.judge} gives {fault(row)}")

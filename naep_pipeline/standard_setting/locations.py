@@ -1,17 +1,37 @@
 """Where each item, and each level of partial credit, sits on the scale."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from naep_pipeline._core.compiled import Floats
+from naep_pipeline._core.errors import InputError, suggest
 from naep_pipeline.items import ItemParameters
+from naep_pipeline.linking.anchors import for_items
+
+_FLAT_LOGIT = 40  # this far from its steps, a curve has reached its asymptote
 
 
 def on_reporting_scale(parameters: ItemParameters, constants: Mapping[str, tuple[float, float]]) -> ItemParameters:
-    """The items of the scales in `constants`, each moved by its scale's slope and intercept."""
+    """Move items from θ to their reporting scales.
+
+    Parameters
+    ----------
+    parameters : ItemParameters
+        A calibration's items.
+    constants : mapping of str to (float, float)
+        The slope and intercept of each scale that is wanted.
+
+    Returns
+    -------
+    ItemParameters
+        The items of those scales, one scale after another.
+    """
+    for scale in (scale for scale in constants if scale not in parameters.scales):
+        raise InputError(f"There are constants for {scale!r}, which has no item.{suggest(scale, parameters.scales)}")
     return ItemParameters.concatenate(
         [parameters[parameters.scales == scale].transform(*line) for scale, line in constants.items()]
     )
@@ -20,57 +40,90 @@ def on_reporting_scale(parameters: ItemParameters, constants: Mapping[str, tuple
 def item_map(
     items: ItemParameters, options: ArrayLike | None = None, response_probability: float = 0.65
 ) -> pd.DataFrame:
-    """NAEP's map, hardest first. A multiple-choice item's probability is raised for guessing: 0.74 with 4 options.
+    """Place each item's score k where `P(X ≥ k)` reaches the response probability, as NAEP's item maps do.
 
-    options: each item's number of choices. Where it is missing, the item's c stands for the chance of a lucky guess.
+    With a chance g of guessing right, the probability is raised to `RP + (1 - RP) g` and rounded to two decimals:
+    0.74 with 4 options.
+
+    Parameters
+    ----------
+    items : ItemParameters
+        On the metric that the locations are to have.
+    options : array-like or Series, optional
+        Each item's number of choices, which is 1 / g. Where it is missing, the item's c stands for g. A Series is
+        matched by item name.
+    response_probability : float
+        RP, the chance of success at which an item is mapped.
+
+    Returns
+    -------
+    DataFrame
+        `item, scale, score, max_score, response_probability, location`, hardest first. A curve that never crosses
+        its probability has no location.
+
+    References
+    ----------
+    Zwick, Senturk, Wang and Loomis (2001), An investigation of alternative methods for item mapping in the National
+    Assessment of Educational Progress, Educational Measurement: Issues and Practice 20.
     """
-    choices = np.full(len(items), np.nan) if options is None else np.asarray(options, dtype=float)
-    chance = np.where(choices > 1, 1 / choices, items.c)
-    raised = np.where(
-        chance > 0, (response_probability + (1 - response_probability) * chance).round(2), response_probability
-    )
-    return _locations(items, raised).sort_values("location", ascending=False, kind="stable", ignore_index=True)
+    _check_probability(response_probability)
+    choices = np.full(len(items), np.nan) if options is None else for_items(options, items, "the options")
+    guessing = np.divide(1, choices, out=items.c.astype(float), where=choices > 1)
+    raised = (response_probability + (1 - response_probability) * guessing).round(2)
+    table = _locations(items, np.where(guessing > 0, raised, response_probability))
+    return table.sort_values("location", ascending=False, kind="stable", ignore_index=True)
 
 
 def ordered_item_booklet(items: ItemParameters, response_probability: float = 0.65) -> pd.DataFrame:
-    """One page for each item and score, easiest first. What never crosses the probability has no page."""
+    """Order the items for the bookmark method, with a page for each score k ≥ 1.
+
+    Parameters
+    ----------
+    items : ItemParameters
+        On the metric that the cuts are to have.
+    response_probability : float
+        A page's location is where `P(X ≥ k)` reaches this. What never crosses it has no page.
+
+    Returns
+    -------
+    DataFrame
+        `page` and the columns of `item_map`, easiest first.
+    """
+    _check_probability(response_probability)
     table = _locations(items, np.full(len(items), response_probability)).dropna(subset="location")
     table = table.sort_values("location", kind="stable", ignore_index=True)
     return table.assign(page=table.index + 1)[["page", *table]]
 
 
+def _check_probability(probability: float) -> None:
+    if not 0 < probability < 1:
+        raise InputError(f"The response probability is {probability:g}. Give one between 0 and 1, such as 0.65.")
+
+
 def _locations(items: ItemParameters, probability: Floats) -> pd.DataFrame:
     """Where `P(X ≥ score)` reaches each item's probability."""
-    parts = []
+    rows, scores, locations = [], [], []
     for j in range(len(items)):
-        item, scores = items[j : j + 1], np.arange(1, items.max_score[j] + 1)
-        parts.append(invert(lambda theta: _at_or_above(item, theta), np.full(len(scores), probability[j]), item))  # noqa: B023
-    row = np.repeat(np.arange(len(items)), items.max_score)
-    labels = {
-        "item": items.names[row],
-        "scale": items.scales[row],
-        "score": np.arange(len(row)) - row.searchsorted(row) + 1,
-    }
-    figures = {
-        "max_score": items.max_score[row],
-        "response_probability": probability[row],
-        "location": np.hstack(parts),
-    }
+        item = items[j : j + 1]
+        for score in range(1, items.max_score[j] + 1):
+            rows.append(j)
+            scores.append(score)
+            locations.append(invert(partial(_at_or_above, item, score), probability[j], item))
+    labels = {"item": items.names[rows], "scale": items.scales[rows], "score": scores}
+    figures = {"max_score": items.max_score[rows], "response_probability": probability[rows], "location": locations}
     return pd.DataFrame(labels | figures)
 
 
-def _at_or_above(item: ItemParameters, theta: Floats) -> Floats:
-    """Score 1 or more at the first θ, 2 or more at the second, and so on."""
-    return np.tril(item.probabilities(theta)[0, 1:]).sum(axis=0)
+def _at_or_above(item: ItemParameters, score: int, theta: float) -> float:
+    return item.probabilities(theta)[0, score:].sum()
 
 
-def invert(curve: Callable[[Floats], Floats], target: Floats, items: ItemParameters) -> Floats:
-    """Where a rising curve of these items meets each target, by bisection; NaN where it never does."""
-    reach = 40 / np.abs(items.D * items.a).min() + np.nanmax(np.abs(items.steps))
-    low, high = np.full(len(target), items.b.min() - reach), np.full(len(target), items.b.max() + reach)
-    crosses = (curve(low) < target - 1e-9) & (target + 1e-9 < curve(high))
-    for _ in range(50):
-        middle = (low + high) / 2
-        below = curve(middle) < target
-        low, high = np.where(below, middle, low), np.where(below, high, middle)
-    return np.where(crosses, low, np.nan)
+def invert(curve: Callable[[float], float], target: float, items: ItemParameters) -> float:
+    """The θ at which a rising curve of these items meets `target`, by Brent's method; NaN if it never does."""
+    from scipy.optimize import brentq  # slow to load
+
+    margin = _FLAT_LOGIT / np.abs(items.D * items.a).min() + np.nanmax(np.abs(items.steps))
+    low, high = items.b.min() - margin, items.b.max() + margin
+    if not curve(low) + 1e-9 < target < curve(high) - 1e-9:
+        return np.nan
+    return brentq(lambda theta: curve(theta) - target, low, high)

@@ -3,9 +3,18 @@ import pandas as pd
 import pytest
 
 from naep_pipeline import InputError
+from naep_pipeline.estimation import build_replicates
 from naep_pipeline.items import MODELS
-from naep_pipeline.standard_setting import angoff_cuts, bookmark_cuts, item_map, ordered_item_booklet
+from naep_pipeline.standard_setting import (
+    angoff_cuts,
+    bookmark_cuts,
+    item_map,
+    on_reporting_scale,
+    ordered_item_booklet,
+    students_at_levels,
+)
 from tests.calibration.simulated import draw_items
+from tests.estimation.samples import JK2, draw, plain
 
 ITEMS = draw_items(list(MODELS) * 3, np.random.default_rng(0)).transform(35, 250)
 
@@ -77,3 +86,49 @@ def test_faulty_ratings_are_named(change, message):
 def test_a_page_beyond_the_booklet_is_refused():
     with pytest.raises(InputError, match=r"page 99\. The booklet has pages 1 to 33"):
         bookmark_cuts(pd.DataFrame({"judge": [1], "level": "basic", "page": 99}), ordered_item_booklet(ITEMS))
+
+
+def test_locations_of_right_or_wrong_items_match_the_closed_form():
+    simple = ITEMS[ITEMS.max_score == 1]
+    expected = simple.b + np.log((0.65 - simple.c) / (simple.d - 0.65)) / (simple.D * simple.a)
+    found = ordered_item_booklet(simple).set_index("item")["location"]
+    np.testing.assert_allclose(found[simple.names], expected, rtol=0, atol=1e-9)
+
+
+def test_numbers_of_options_are_matched_by_item_name():
+    options = pd.Series(np.where(ITEMS.models == "3PL", 4, np.nan), ITEMS.names)
+    found = item_map(ITEMS, options[::-1]).groupby("item")["response_probability"].first()
+    assert set(found[ITEMS.names[ITEMS.models == "3PL"]]) == {0.74}
+    assert set(found[ITEMS.names[ITEMS.c == 0]]) == {0.65}
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: item_map(ITEMS, pd.Series([4] * len(ITEMS))), "matched by item name"),
+        (lambda: item_map(ITEMS, [4, 5]), "Give one for each"),
+        (lambda: item_map(ITEMS, response_probability=65), "between 0 and 1"),
+        (lambda: ordered_item_booklet(ITEMS, 65), "between 0 and 1"),
+        (lambda: on_reporting_scale(ITEMS, {"theta": (1, 0), "algebra": (1, 0)}), "'algebra', which has no item"),
+    ],
+)
+def test_faulty_arguments_are_named(call, message):
+    with pytest.raises(InputError, match=message):
+        call()
+
+
+def test_the_students_at_each_level_do_not_depend_on_the_order_of_the_cuts():
+    values, assessment = draw()
+    cuts, replicates = pd.DataFrame({"cut": [280, 220, 250, 250]}, [9, 3, 5, 4]), build_replicates(assessment, JK2)
+
+    def between(low, high):
+        return plain(lambda x, w: 100 * np.average((low <= x) & (x < high), weights=w), values["math"], replicates)
+
+    found = students_at_levels(cuts, values["math"], assessment, JK2)
+    within = [between(280, np.inf), between(220, 250), (0, np.nan), between(250, 280)]
+    np.testing.assert_allclose(found[["percent_at", "se_at"]], within)
+    np.testing.assert_allclose(
+        found[["percent_at_or_above", "se_at_or_above"]], [between(cut, np.inf) for cut in cuts["cut"]]
+    )
+    with pytest.raises(InputError, match="one method's at a time"):
+        students_at_levels(cuts.assign(method=["angoff", "bookmark"] * 2), values["math"], assessment, JK2)
