@@ -1,7 +1,7 @@
 """The one list of items that need attention, drawn from the other tables."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,11 @@ _REASONS = (
 )
 _MOST_PARTIAL = 0.45  # short tests of sound items reach about 0.3
 
-_Finding = tuple[str, str, str]
+
+class _Finding(NamedTuple):
+    item: str
+    reason: str
+    detail: str
 
 
 def attention_list(
@@ -32,35 +36,42 @@ def attention_list(
     """`item, scale, reason, detail`, the gravest reasons first. Each limit leaves room for sampling error."""
     findings = [
         *_classical(tables["item_statistics"], tables.get("distractors"), options),
-        *((row.item, "computed", f"follows from {row.parts}; keep it or them") for row in computed.itertuples()),
+        *(
+            _Finding(row.item, "computed", f"follows from {row.parts}; keep it or them")
+            for row in computed.itertuples()
+        ),
         *_dependent(tables["local_dependence"], options),
         *_misfit(tables["item_fit"], options),
-        *(_unfair(tables["dif"]) if "dif" in tables else ()),
+        *(_differential(tables["dif"]) if "dif" in tables else ()),
         *(_drifting(anchors) if anchors is not None and len(anchors) else ()),
     ]
     scales = dict(zip(tables["item_statistics"]["item"], tables["item_statistics"]["scale"], strict=True))
     details: dict[tuple[str, str], list[str]] = {}
-    for item, reason, detail in sorted(findings, key=lambda finding: _REASONS.index(finding[1])):
+    for item, reason, detail in sorted(findings, key=lambda finding: _REASONS.index(finding.reason)):
         details.setdefault((item, reason), []).append(detail)
     rows = [(item, scales[item], reason, "; ".join(parts)) for (item, reason), parts in details.items()]
     return pd.DataFrame(rows, columns=["item", "scale", "reason", "detail"], dtype=str)
 
 
 def _classical(table: pd.DataFrame, distractors: pd.DataFrame | None, options: DiagnosticOptions) -> Iterator[_Finding]:
-    rivals = {} if distractors is None else _better_options(distractors)
+    better_option = {} if distractors is None else _better_options(distractors)
     for row in table.itertuples():
-        measured = f"correlates {row.correlation:.2f} with the rest of the test (biserial {row.biserial:.2f})"
+        evidence = f"correlates {row.correlation:.2f} with the rest of the test (biserial {row.biserial:.2f})"
+        se = 1 / np.sqrt(row.n_effective)  # of a correlation near 0
+        least_biserial = options.min_biserial - max(0, 3 * se - 0.25)  # lower with under 144 students
         if min(row.p_plus, 1 - row.p_plus) < 1e-9:
-            yield row.item, "constant", f"all {row.n} students have the same score, so the prior sets its parameters"
-        elif row.item in rivals and row.biserial < options.min_biserial:
-            yield row.item, "miskeyed", f"{measured}; abler students choose option {rivals[row.item]}"
-        elif row.correlation < min(-0.05, -2.5 / np.sqrt(row.n_effective)):
-            yield row.item, "miskeyed", measured
-        elif row.biserial < options.min_biserial - max(0, 3 / np.sqrt(row.n_effective) - 0.25):  # lower under 144
-            yield row.item, "unrelated", measured
+            yield _Finding(
+                row.item, "constant", f"all {row.n} students have the same score, so the prior sets its parameters"
+            )
+        elif row.item in better_option and row.biserial < options.min_biserial:
+            yield _Finding(row.item, "miskeyed", f"{evidence}; abler students choose option {better_option[row.item]}")
+        elif row.correlation < min(-0.05, -2.5 * se):
+            yield _Finding(row.item, "miskeyed", evidence)
+        elif row.biserial < least_biserial:
+            yield _Finding(row.item, "unrelated", evidence)
         for kind, percent in (("omitted", row.percent_omitted), ("not reached", row.percent_not_reached)):
             if percent > options.max_missing_percent:
-                yield row.item, f"often {kind}", f"{kind} by {percent:.1f}% of students"
+                yield _Finding(row.item, f"often {kind}", f"{kind} by {percent:.1f}% of students")
 
 
 def _better_options(distractors: pd.DataFrame) -> dict[str, str]:
@@ -68,50 +79,56 @@ def _better_options(distractors: pd.DataFrame) -> dict[str, str]:
     by_item: dict[str, list[Any]] = {}
     for row in distractors.dropna().itertuples():
         by_item.setdefault(row.item, []).append(row)
-    best = {item: max(rows, key=lambda row: row.rest_score - 3 * row.se) for item, rows in by_item.items()}
-    return {
-        item: row.option
-        for item, row in best.items()
-        if not row.is_key
-        and row.rest_score - 3 * row.se > max(0.05, *(key.rest_score * key.is_key for key in by_item[item]))
-    }
+
+    def lower_limit(option: Any) -> float:
+        return option.rest_score - 3 * option.se
+
+    better = {}
+    for item, options in by_item.items():
+        best = max(options, key=lower_limit)
+        to_beat = max([0.05, *(option.rest_score for option in options if option.is_key)])
+        if not best.is_key and lower_limit(best) > to_beat:
+            better[item] = best.option
+    return better
 
 
 def _dependent(table: pd.DataFrame, options: DiagnosticOptions) -> Iterator[_Finding]:
+    def clearly_above(correlation: float, limit: float, n: float) -> bool:
+        return correlation - 3 * (1 - correlation**2) / np.sqrt(n) > limit
+
     for row in table.itertuples():
-        pairs = (row.q3, options.max_q3), (row.partial_correlation, _MOST_PARTIAL)
-        if any(r - 3 * (1 - r**2) / np.sqrt(row.n_effective) > limit for r, limit in pairs):
+        n = row.n_effective
+        if clearly_above(row.q3, options.max_q3, n) or clearly_above(row.partial_correlation, _MOST_PARTIAL, n):
+            kind = "nearly a copy of" if row.correlation > 0.8 else "tied to"
+            evidence = f"correlation {row.correlation:.2f}, Q3 {row.q3:.2f}"
             for item, other in ((row.item, row.versus), (row.versus, row.item)):
-                kind = "nearly a copy of" if row.correlation > 0.8 else "tied to"
-                yield item, "locally dependent", f"{kind} {other} (correlation {row.correlation:.2f}, Q3 {row.q3:.2f})"
+                yield _Finding(item, "locally dependent", f"{kind} {other} ({evidence})")
 
 
 def _misfit(table: pd.DataFrame, options: DiagnosticOptions) -> Iterator[_Finding]:
     moved = table["mean_deviation"].abs() > np.maximum(options.max_drift, 3.5 * table["se_mean_deviation"])
     for row in table[moved].itertuples():
         change = f"{'easier' if row.mean_deviation > 0 else 'harder'} than its fixed parameters say"
-        yield row.item, "drift", f"{change}, by {abs(100 * row.mean_deviation):.1f} percentage points"
+        yield _Finding(row.item, "drift", f"{change}, by {abs(100 * row.mean_deviation):.1f} percentage points")
     poor = table[table["rmsd"] ** 2 > options.max_rmsd**2 + 2 / table["n_effective"]]
     for item, rows in poor.groupby("item", sort=False) if len(poor) else ():
         worst = rows.nlargest(3, "rmsd")
         places = ["the whole sample" if name == ALL else name for name in worst["population"]]
         listed = ", ".join(f"{rmsd:.2f} in {place}" for rmsd, place in zip(worst["rmsd"], places, strict=True))
-        yield item, "misfit", f"RMSD {listed}" + (f" and {len(rows) - 3} more" if len(rows) > 3 else "")
+        yield _Finding(item, "misfit", f"RMSD {listed}" + (f" and {len(rows) - 3} more" if len(rows) > 3 else ""))
 
 
 def _drifting(anchors: pd.DataFrame) -> Iterator[_Finding]:
     for row in anchors[anchors["drifting"]].itertuples():
-        change = "harder" if row.shift > 0 else "easier"
-        yield (
-            row.item,
-            "drift",
-            f"{change} than in the earlier year, by {abs(row.shift):.2f} in θ (RMSD {row.rmsd:.2f})",
-        )
+        change = f"{'harder' if row.shift > 0 else 'easier'} than in the earlier year"
+        yield _Finding(row.item, "drift", f"{change}, by {abs(row.shift):.2f} in θ (RMSD {row.rmsd:.2f})")
 
 
-def _unfair(table: pd.DataFrame) -> Iterator[_Finding]:
+def _differential(table: pd.DataFrame) -> Iterator[_Finding]:
     """Class C, and class B where chance is an unlikely explanation."""
     clear = table["class"].isin(["C", "CC"]) | (table["class"].isin(["B", "BB"]) & (table["p"] < 0.01))
     for row in table[clear].to_dict("records"):
-        favoured, other = (row["focal"], row["reference"])[:: 1 if row["smd"] > 0 else -1]
-        yield row["item"], "DIF", f"class {row['class']} by {row['variable']}: favours {favoured} over {other}"
+        favoured, other = (row["focal"], row["reference"]) if row["smd"] > 0 else (row["reference"], row["focal"])
+        yield _Finding(
+            row["item"], "DIF", f"class {row['class']} by {row['variable']}: favours {favoured} over {other}"
+        )

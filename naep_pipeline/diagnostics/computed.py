@@ -17,17 +17,18 @@ _UNEXPLAINED = 0.03  # of an item's variance; two sound items leave over half
 def computed_items(takers: Takers, correlations: Floats, names: np.ndarray) -> pd.DataFrame:
     """`item, parts`: each item whose score follows from those of two or more others.
 
-    correlations: `(n_items, n_items)`, NaN where the second item was not given to nearly all who had the first.
+    `correlations` is `(n_items, n_items)`, NaN where the second item was not given to nearly all who had the first.
     """
-    found: dict[int, frozenset[int]] = {}
-    closest = np.fmax.reduce(correlations, axis=1, initial=0)
-    suspects = np.flatnonzero((closest > _SUSPECT) | (takers.max_score > 3)).tolist()
+    parts_of: dict[int, Integers] = {}
+    highest_correlation = np.fmax.reduce(correlations, axis=1, initial=0)
+    suspects = np.flatnonzero((highest_correlation > _SUSPECT) | (takers.max_score > 3)).tolist()
     for j in sorted(suspects, key=lambda j: -takers.max_score[j]):
-        others = np.argsort(-np.nan_to_num(correlations[j]), kind="stable")[:_MOST_PARTS]
-        others = others[(correlations[j, others] > 0) & ~np.isin(others, list(found))]  # a part follows from its total
-        if len(others) > 1 and len(parts := _parts(takers, j, others)) > 1:
-            found[j] = frozenset(parts.tolist())
-    rows = [(names[j], ", ".join(names[sorted(parts)])) for j, parts in sorted(found.items())]
+        closest = np.argsort(-np.nan_to_num(correlations[j]), kind="stable")[:_MOST_PARTS]
+        is_total = np.isin(closest, list(parts_of))  # a part would follow from its total and the other parts
+        candidates = closest[(correlations[j, closest] > 0) & ~is_total]
+        if len(candidates) > 1 and len(parts := _parts(takers, j, candidates)) > 1:
+            parts_of[j] = parts
+    rows = [(names[j], ", ".join(names[np.sort(parts_of[j])])) for j in sorted(parts_of)]
     return pd.DataFrame(rows, columns=["item", "parts"], dtype=str)
 
 
@@ -42,6 +43,7 @@ def _parts(takers: Takers, j: int, others: Integers) -> Integers:
     slopes = np.linalg.lstsq(predictors, centred)[0]
     if np.sum((centred - predictors @ slopes) ** 2) < tolerated:
         return others[slopes > 0.2 * slopes.max()]
+    # No sum will do. Try any rule on the strongest predictors, and then drop those that it does not need.
     parts = np.argsort(-slopes * predictors.std(axis=0))[:_MOST_COMBINED].tolist()
     while len(parts) > 1 and not _determined(score, [columns[k] for k in parts], tolerated):
         parts.pop()  # there may be too many patterns

@@ -1,6 +1,7 @@
 """Local dependence: pairs of items that share more than ability."""
 
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Self
 
 import numpy as np
@@ -26,21 +27,24 @@ class ItemPairs:
     def of(cls, takers: Takers, residuals: list[Floats]) -> Self:
         """From each item's takers, and every student's residual on it."""
         n_items = len(residuals)
-        products = np.zeros((3, n_items, n_items), dtype=np.float32)
+        together, score_products, residual_products = np.zeros((3, n_items, n_items), dtype=np.float32)
         for rows in chunks(len(takers.weights), 20_000):
-            block = np.zeros((3, n_items, rows.stop - rows.start), dtype=np.float32)
-            for j, own in enumerate(takers.rows):
-                part = slice(*own.searchsorted([rows.start, rows.stop]))
-                place = own[part] - rows.start
-                block[0, j, place], block[1, j, place] = 1, takers.scores[j][part] - takers.mean[j]
-                block[2, j] = residuals[j][rows]
-            for product, values in zip(products, block, strict=True):
-                product += values @ values.T
-        together = products[0]
-        for product in products[1:]:
-            sd = np.sqrt(product.diagonal() / together.diagonal())
-            product[:] = product / together / sd / sd[:, None]
-        return cls(*products)
+            reached, centred, residual = np.zeros((3, n_items, rows.stop - rows.start), dtype=np.float32)
+            for j, students in enumerate(takers.rows):
+                in_chunk = slice(*students.searchsorted([rows.start, rows.stop]))
+                columns = students[in_chunk] - rows.start
+                reached[j, columns] = 1
+                centred[j, columns] = takers.scores[j][in_chunk] - takers.mean[j]
+                residual[j] = residuals[j][rows]
+            together += reached @ reached.T
+            score_products += centred @ centred.T
+            residual_products += residual @ residual.T
+
+        def correlations(products: Floats) -> Floats:
+            sd = np.sqrt(products.diagonal() / together.diagonal())
+            return products / together / sd / sd[:, None]
+
+        return cls(together, correlations(score_products), correlations(residual_products))
 
     def within_booklets(self) -> Floats:
         """`correlation`, with NaN unless the column's item is another that nearly all takers of the row's had."""
@@ -53,19 +57,32 @@ def local_dependence(
 ) -> pd.DataFrame:
     """Yen's Q3 and a partial correlation, for each item and its closest partner, if that is at all close.
 
-    Two copies of an item draw θ toward themselves, which hides them from Q3. Their correlation given the score on
-    the other items needs no model, and does not share that fault.
+    Q3 is the correlation of two items' residuals, the scores less their posterior expectations. Two copies of an item
+    draw θ toward themselves, which hides them from Q3. Their correlation given the score on the other items needs no
+    model, and does not share that fault.
+
+    References
+    ----------
+    Yen (1984), Effects of local item dependence on the fit and equating performance of the three-parameter logistic
+    model, Applied Psychological Measurement 8.
     """
     table = []
     for j, k in _closest_pairs(pairs, min(max_q3, _SCREENED_Q3)):
-        rows, first, second = np.intersect1d(takers.rows[j], takers.rows[k], assume_unique=True, return_indices=True)
-        pair, weights = {j: takers.scores[j][first], k: takers.scores[k][second]}, takers.weights[rows]
-        c = covariance_of([*pair.values(), takers.rest(rows, pair), residuals[j][rows], residuals[k][rows]], weights)
-        r = c / np.sqrt(np.outer(c.diagonal(), c.diagonal()))
-        partial = (r[0, 1] - r[0, 2] * r[1, 2]) / np.sqrt((1 - r[0, 2] ** 2) * (1 - r[1, 2] ** 2))
-        table.append((names[j], names[k], len(rows), effective_size(weights), r[0, 1], partial, r[3, 4]))
+        rows, in_j, in_k = np.intersect1d(takers.rows[j], takers.rows[k], assume_unique=True, return_indices=True)
+        scores, weights = {j: takers.scores[j][in_j], k: takers.scores[k][in_k]}, takers.weights[rows]
+        r_jk, r_j_rest, r_k_rest = _correlations([scores[j], scores[k], takers.rest(rows, scores)], weights)
+        partial = (r_jk - r_j_rest * r_k_rest) / np.sqrt((1 - r_j_rest**2) * (1 - r_k_rest**2))
+        (q3,) = _correlations([residuals[j][rows], residuals[k][rows]], weights)
+        table.append((names[j], names[k], len(rows), effective_size(weights), r_jk, partial, q3))
     columns = ["item", "versus", "n", "n_effective", "correlation", "partial_correlation", "q3"]
     return pd.DataFrame(table, columns=columns).sort_values("partial_correlation", ascending=False, ignore_index=True)
+
+
+def _correlations(variables: list[Floats], weights: Floats) -> list[float]:
+    """Of the first variable with each later one, then of the second, and so on."""
+    covariance = covariance_of(variables, weights)
+    pairs = combinations(range(len(variables)), 2)
+    return [covariance[i, j] / np.sqrt(covariance[i, i] * covariance[j, j]) for i, j in pairs]
 
 
 def _closest_pairs(pairs: ItemPairs, least_q3: float) -> list[tuple[int, int]]:
@@ -75,5 +92,6 @@ def _closest_pairs(pairs: ItemPairs, least_q3: float) -> list[tuple[int, int]]:
         lower = np.nan_to_num(correlation - 3 / np.sqrt(pairs.together), posinf=0)
         lower[pairs.together < FEWEST_RESPONSES] = 0
         np.fill_diagonal(lower, 0)
-        found |= {(min(j, k), max(j, k)) for j, k in enumerate(lower.argmax(axis=1).tolist()) if lower[j, k] > least}
+        partners = lower.argmax(axis=1).tolist()
+        found |= {(min(j, k), max(j, k)) for j, k in enumerate(partners) if lower[j, k] > least}
     return sorted(found)

@@ -11,19 +11,26 @@ FEWEST_RESPONSES = 20  # for a figure about the whole sample, which is no group 
 
 @dataclass(frozen=True)
 class Minimums:
-    """The reporting rules, for figures about a jurisdiction or a group."""
+    """The reporting rules, for diagnostics about a jurisdiction or a group.
+
+    Attributes
+    ----------
+    students, schools : int
+        The fewest of each that a published figure may describe.
+    """
 
     students: int = 62
     schools: int = 5
 
     def met(self, rows: Integers, school: Integers | None) -> bool:
+        """Whether the students in `rows` are enough. `school` has a code for every student, if any has one."""
         if len(rows) < self.students:
             return False
         return school is None or int(np.count_nonzero(np.bincount(school[rows]))) >= self.schools
 
 
 def effective_size(weights: Floats) -> float:
-    """Kish's: the equally weighted sample that would be as precise."""
+    """`(Σw)² / Σw²`: the equally weighted sample that would be as precise (Kish, 1965, Survey Sampling)."""
     return float(weights.sum() ** 2 / (weights @ weights)) if len(weights) else 0.0
 
 

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
-from scipy.stats import norm
+from scipy.stats import norm, zscore
 from statsmodels.stats.contingency_tables import StratifiedTable
 
 from naep_pipeline.calibration import calibrate
 from naep_pipeline.data import Columns, DesignOptions, ScoringOptions, build_assessment
 from naep_pipeline.diagnostics import DiagnosticOptions, diagnose
+from naep_pipeline.diagnostics.classical import Takers, item_statistics
 from naep_pipeline.items import MODELS
 from tests.calibration.simulated import answer, draw_items, mirt_case, table_of
 
@@ -123,3 +124,40 @@ def test_classical_statistics_rmsd_and_q3_match_plain_twins():
     pair = tables["local_dependence"].iloc[0]
     assert (pair["item"], pair["versus"]) == ("I0", "I1")
     assert pair["q3"] == pytest.approx(correlation(*(x - posterior @ curves.T).T[:2]), abs=1e-5)
+
+
+def test_dif_leaves_out_excluded_groups_in_any_letter_case_and_tests_each_once(booklets):
+    students, items, _ = booklets
+    students = students.assign(G=students["G"].mask(students.index < 500, "Omitted"))
+    assessment = build_assessment(students, table_of(items), columns=Columns(categorical=["G"]))
+    fit = calibrate(assessment.responses, assessment.items)
+    found = diagnose(assessment, fit, DiagnosticOptions(dif=["G", "G*"]), exclude_groups=["omitted"])["dif"]
+    assert found["focal"].tolist() == ["focal"] * len(items)
+
+
+def test_the_second_pass_of_dif_matches_on_the_sound_items_and_the_studied_one():
+    rng = np.random.default_rng(8)
+    items, focal, theta = draw_items(["2PL"] * 12, rng), rng.random(4_000) < 0.4, rng.standard_normal(4_000)
+    students = answer(items, theta, rng).assign(G=np.where(focal, "focal", "reference"))
+    students["I0"] = items[:1].simulate(theta - 1.2 * focal, rng)[:, 0]
+    found = review(students, items, {"dif": ["G"]}, columns=Columns(categorical=["G"]))[0]["dif"].set_index("item")
+    assert found.query("`class` == 'C'").index.tolist() == ["I0"]
+    for name, matched_on in [("I0", items.names), ("I5", items.names[1:])]:
+        tables = [
+            [[((rows["G"] == group) & (rows[name] == x)).sum() for x in (1, 0)] for group in ("reference", "focal")]
+            for _, rows in students.groupby(students[matched_on].sum(axis=1))
+        ]
+        assert found["delta"][name] == pytest.approx(-2.35 * StratifiedTable(tables).logodds_pooled, rel=1e-9)
+
+
+def test_a_polyserial_recovers_the_latent_correlation_and_a_constant_has_none():
+    rng = np.random.default_rng(9)
+    items, theta = draw_items(["GPCM"] * 2 + ["2PL"] * 30, rng), rng.standard_normal(8_000)
+    students = answer(items, theta, rng).assign(I1=1)
+    rest = zscore(students[items.names[1:]].sum(axis=1).to_numpy(float))
+    students["I0"] = np.digitize(0.6 * rest + 0.8 * rng.standard_normal(8_000), [-0.5, 0.9])
+    students["W"] = rng.uniform(1, 3, 8_000)
+    assessment = build_assessment(students, table_of(items), design=DesignOptions(weight="W"))
+    found = item_statistics(Takers.of(assessment), assessment.items)
+    assert found["biserial"][0] == pytest.approx(0.6, abs=0.03)  # 3 standard errors
+    assert found.loc[1, ["correlation", "biserial"]].isna().all()
