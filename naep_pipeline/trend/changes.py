@@ -1,17 +1,18 @@
 """Tests of change between two years, for every estimate and for every gap."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
 from naep_pipeline._core.compiled import Floats
+from naep_pipeline._core.errors import InputError
 from naep_pipeline.comparison import adjust_within_families, independent_test, testable
 from naep_pipeline.data import ALL
 from naep_pipeline.estimation import ReportOptions
 from naep_pipeline.estimation.options import JURISDICTION
 from naep_pipeline.estimation.variance import pooled_df
-from naep_pipeline.trend.linking_error import CELL, chain, loadings, propagate
+from naep_pipeline.trend.linking_error import CELL, chain, loadings, propagate, year_of
 
 _ROW = [*CELL, "statistic"]
 _GAP = [*CELL, "versus", "statistic"]
@@ -27,52 +28,74 @@ def compare_years(
     report: ReportOptions | None = None,
     families: str = "single",
 ) -> dict[str, pd.DataFrame]:
-    """The tables `changes` and `gap_changes`: the later year minus the earlier, with the error of the links between.
+    """Test the later year minus the earlier, for every estimate and every gap.
 
-    earlier, later: one year's `estimates` and `comparisons` each, with `year`. report: its alpha and adjustment.
-    families: "single" leaves each test by itself, as NAEP does; "groups" adjusts a variable's groups together.
+    A change has the variance `se_earlier² + se_later² + linking_error²`, on Welch-Satterthwaite degrees of freedom
+    over the three.
+
+    Parameters
+    ----------
+    earlier, later : mapping of str to DataFrame
+        One year's `estimates` and `comparisons` each, with a column `year`.
+    links : DataFrame
+        The rows of `links_table` that lead from the later year back to the earlier.
+    report : ReportOptions, optional
+        Gives the level of the tests, their adjustment and the aggregates.
+    families : {"single", "groups"}
+        Leave each test by itself, as NAEP does, or adjust a variable's groups together.
+
+    Returns
+    -------
+    dict of str to DataFrame
+        The tables `changes` and `gap_changes`.
+
+    References
+    ----------
+    Satterthwaite (1946), An approximate distribution of estimates of variance components, Biometrics Bulletin 2.
     """
+    if families not in ("single", "groups"):
+        raise InputError(f"There are no families {families!r}. Use single or groups.")
     report, old, new = report or ReportOptions(), earlier["estimates"], later["estimates"]
-    year, since = new["year"].iloc[0], old["year"].iloc[0]
-    steps, moves = list(chain(links, year, since)), loadings(new)
-    alike = _members(old, report) == _members(new, report)
+    year, since = year_of(new), year_of(old)
+    links_between, row_loadings = list(chain(links, year, since)), loadings(new)
+    other_jurisdictions = _jurisdictions(old, report) != _jurisdictions(new, report)
 
-    def tests(rows: pd.DataFrame, keys: list[str], moved: Floats) -> pd.DataFrame:
-        table = _test(rows, keys, moved, iter(steps), report.alpha)
+    def tests(rows: pd.DataFrame, keys: list[str], moves: Floats) -> pd.DataFrame:
+        table = _test(rows, keys, moves, links_between, report.alpha)
         table.insert(0, "earlier_year", since)
         table.insert(0, "year", year)
-        named = [key for key in keys if families == "single" or key not in ("group", "versus")]
-        table["family"] = f"{year} - {since}: " + table[named[0]].str.cat(table[named[1:]], sep="; ")
+        first, *others = (key for key in keys if families == "single" or key not in ("group", "versus"))
+        table["family"] = f"{year} - {since}: " + table[first].str.cat(table[others], sep="; ")
         table = adjust_within_families(table, report.adjustment, report.alpha)
         return table[[*table.columns.drop(["linking_error", "flag"]), "linking_error", "flag"]]
 
     rows = _estimates(new, report).merge(_estimates(old, report), "left", _ROW, suffixes=("", "_old"))
-    suppressed = rows["estimate_old"].isna() & rows["estimate"].notna()
-    rows["flag"] = rows["flag"].mask(suppressed | (rows["flag"] == ""), rows["flag_old"].fillna(NOT_IN_BOTH))
+    only_later = rows["estimate_old"].isna() & rows["estimate"].notna()
+    rows["flag"] = rows["flag"].mask(only_later | (rows["flag"] == ""), rows["flag_old"].fillna(NOT_IN_BOTH))
     whole = rows["jurisdiction"] == ALL
-    _withhold(rows, whole & (not alike), OTHER_JURISDICTIONS)
-    if all((step["method"] == "equivalent-samples").all() for step in steps):
+    _withhold(rows, whole & other_jurisdictions, OTHER_JURISDICTIONS)
+    if all((link["method"] == "equivalent-samples").all() for link in links_between):
         _withhold(rows, whole & (rows["variable"] == ALL) & rows["statistic"].isin(["mean", "sd"]), MATCHED)
 
-    before = _gaps(earlier["comparisons"])
-    turned = before.assign(group=before["versus"], versus=before["group"], estimate=-before["estimate"])
-    gaps = _gaps(later["comparisons"]).merge(pd.concat([before, turned]), "inner", _GAP, suffixes=("", "_old"))
+    # The earlier year may list a pair of groups the other way round.
+    old_gaps = _gaps(earlier["comparisons"])
+    reversed_gaps = old_gaps.assign(group=old_gaps["versus"], versus=old_gaps["group"], estimate=-old_gaps["estimate"])
+    gaps = _gaps(later["comparisons"]).merge(pd.concat([old_gaps, reversed_gaps]), "inner", _GAP, suffixes=("", "_old"))
     of_whole = np.where(gaps["variable"] == JURISDICTION, gaps["versus"], gaps["jurisdiction"]) == ALL
-    _withhold(gaps, of_whole & (not alike), OTHER_JURISDICTIONS)
-    sides = [_side(gaps, column, rows, moves) for column in ("group", "versus")]
-    return {"changes": tests(rows, _ROW, moves), "gap_changes": tests(gaps, _GAP, sides[0] - sides[1])}
+    _withhold(gaps, of_whole & other_jurisdictions, OTHER_JURISDICTIONS)
+    gap_loadings = _side(gaps, "group", rows, row_loadings) - _side(gaps, "versus", rows, row_loadings)
+    return {"changes": tests(rows, _ROW, row_loadings), "gap_changes": tests(gaps, _GAP, gap_loadings)}
 
 
-def _members(estimates: pd.DataFrame, report: ReportOptions) -> set[str]:
+def _jurisdictions(estimates: pd.DataFrame, report: ReportOptions) -> set[str]:
     return set(estimates["jurisdiction"]) - set(report.aggregates)
 
 
 def _estimates(table: pd.DataFrame, report: ReportOptions) -> pd.DataFrame:
     """A row that may enter no test loses its standard error."""
     se = table["se"] if report.test_extreme_percentages else table["se"].where(testable(table))
-    return (
-        table[[*_ROW, "estimate", "df"]].astype(dict.fromkeys(_ROW, str)).assign(se=se, flag=table["flag"].astype(str))
-    )
+    rows = table[[*_ROW, "estimate", "df"]].astype(dict.fromkeys(_ROW, str))
+    return rows.assign(se=se, flag=table["flag"].astype(str))
 
 
 def _gaps(comparisons: pd.DataFrame) -> pd.DataFrame:
@@ -97,15 +120,17 @@ def _side(gaps: pd.DataFrame, column: str, rows: pd.DataFrame, moves: Floats) ->
     return np.where(found[:, None] >= 0, moves[found], 0)
 
 
-def _test(
-    rows: pd.DataFrame, keys: list[str], moves: Floats, steps: Iterator[pd.DataFrame], alpha: float
-) -> pd.DataFrame:
-    variance, df = propagate(moves, rows["scale"], steps)
-    own = rows["se"].to_numpy() ** 2
+def _test(rows: pd.DataFrame, keys: list[str], moves: Floats, links: list[pd.DataFrame], alpha: float) -> pd.DataFrame:
+    link_variance, link_df = propagate(moves, rows["scale"], links)
     # The linking error is an estimate too, so it joins the later year's variance with its degrees of freedom.
-    later = rows["estimate"], np.sqrt(own + variance), pooled_df((own, rows["df"].to_numpy()), (variance, df))
-    table = independent_test(*later, rows["estimate_old"], rows["se_old"], rows["df_old"], alpha=alpha)
+    later_variance = rows["se"].to_numpy() ** 2
+    se = np.sqrt(later_variance + link_variance)
+    df = pooled_df((later_variance, rows["df"].to_numpy()), (link_variance, link_df))
+    table = independent_test(
+        rows["estimate"], se, df, rows["estimate_old"], rows["se_old"], rows["df_old"], alpha=alpha
+    )
     untested = table["p"].isna()
     table.loc[untested, ["se", "df"]] = np.nan
-    shown = rows[[*keys, "estimate"]].assign(earlier_estimate=rows["estimate_old"])
-    return shown.join(table).assign(linking_error=np.where(untested, np.nan, np.sqrt(variance)), flag=rows["flag"])
+    linking_error = np.where(untested, np.nan, np.sqrt(link_variance))
+    estimates = rows[[*keys, "estimate"]].assign(earlier_estimate=rows["estimate_old"])
+    return estimates.join(table).assign(linking_error=linking_error, flag=rows["flag"])
