@@ -85,21 +85,20 @@ def _group_figures(
         row, table = np.nonzero((own >= 0) & complete[population.rows, None])
         students.append(population.rows[row].astype(np.int32))
         cells.append(own[row, table])
-    places = np.concatenate(students), np.concatenate(cells)
-    count, entries = int(published.sum()), np.ones(len(places[0]))
+    student, cell = np.concatenate(students), np.concatenate(cells)  # a pair for each membership
+    count, entries = int(published.sum()), np.ones(len(student))
 
-    def sums(values: Floats) -> Floats:
-        return np.maximum(np.bincount(places[1], weight[places[0]] * values, count), 1e-300)
+    def cell_sums(values: Floats) -> Floats:
+        return np.maximum(np.bincount(cell, weight[student] * values, count), 1e-300)
 
-    totals = sums(entries)
+    totals = cell_sums(entries)
     if variable is not None:
-        entries = variable[places[0]] - np.nanmin(variable)
-        entries = entries - (sums(entries) / totals)[places[1]]
-        entries /= np.maximum(np.sqrt(sums(entries**2) / totals), 1e-9 * np.nanstd(variable) + 1e-300)[places[1]]
-    columns, mixing = (
-        sparse.coo_array((entries, places), (len(weight), count)),
-        sparse.diags_array(1 / totals, format="csr"),
-    )
+        shifted = variable[student] - np.nanmin(variable)  # so that no sum is negative
+        deviations = shifted - (cell_sums(shifted) / totals)[cell]
+        sds = np.maximum(np.sqrt(cell_sums(deviations**2) / totals), 1e-9 * np.nanstd(variable) + 1e-300)
+        entries = deviations / sds[cell]
+    columns = sparse.coo_array((entries, (student, cell)), (len(weight), count))
+    mixing = sparse.diags_array(1 / totals, format="csr")
     return columns, mixing, labels[published].assign(table=name, spread=1.0, slope=1.0, is_rare=False)
 
 

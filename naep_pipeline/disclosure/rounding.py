@@ -37,9 +37,15 @@ Decimals = Callable[[str], int]
 
 @dataclass(frozen=True, eq=False)
 class Rounding:
-    """steps: for each table at risk, the `year` and keys of its rows to round, with their `step` and `se_step`.
+    """Which rows of a run's tables are rounded for publication, and how far.
 
-    An infinite step withholds its row.
+    Attributes
+    ----------
+    protect_below : int
+        The rounding hides the results of any set of fewer students than this.
+    steps : dict of str to pandas.DataFrame
+        For each table at risk, the `year` and keys of its rows to round, with the `step` of the estimate and the
+        `se_step` of its standard error. An infinite step withholds its row.
     """
 
     protect_below: int
@@ -52,9 +58,11 @@ class Rounding:
     @classmethod
     def joined(cls, years: Iterable[Self]) -> Self:
         """For tables that hold all of these years."""
-        years, parts = list(years), dict[str, list[pd.DataFrame]]()
-        for name, steps in (item for year in years for item in year.steps.items()):
-            parts.setdefault(name, []).append(steps)
+        years = list(years)
+        parts: dict[str, list[pd.DataFrame]] = {}
+        for year in years:
+            for name, steps in year.steps.items():
+                parts.setdefault(name, []).append(steps)
         strictness = min(year.protect_below for year in years)
         return cls(strictness, {name: pd.concat(own, ignore_index=True) for name, own in parts.items()})
 
@@ -70,7 +78,27 @@ def plan_rounding(
 ) -> Rounding:
     """Round one year's tables no more than it takes to hide every set of fewer than `protect_below` students.
 
-    decimals: those of a scale's scores on the page.
+    Parameters
+    ----------
+    tables : mapping of str to pandas.DataFrame
+        That year's exact tables, by the stems of their files.
+    values : mapping of str to numpy.ndarray
+        Each scale's plausible values, `(n_students, n_values)`.
+    assessment : Assessment
+        The students behind the tables.
+    design : DesignOptions
+        The design that the tables were made with.
+    report : ReportOptions
+        The options that they were made with.
+    protect_below : int
+        The fewest students whose result may be worked out.
+    decimals : callable
+        From a scale's name to the decimals of its scores on the page. No rounded score keeps more.
+
+    Returns
+    -------
+    Rounding
+        Without steps if nothing is at risk. Call its `dated` if the tables have a year.
     """
     tables = {name: table for name, table in tables.items() if name in ROW_KEYS}
     ledger, page = Ledger.of(tables, values, assessment, design, report, protect_below), _Page(tables, decimals)
@@ -78,7 +106,8 @@ def plan_rounding(
     try:
         if len(figures) and (exposure := find_exposure(span := Span(ledger), protect_below)):
             figures["nested"] = _nearly_equal_groups(ledger, span, protect_below)
-            together = np.where(ledger.of_whole_sample, -1, figures.groupby(["table", *CELL[:2]], sort=False).ngroup())
+            table_number = figures.groupby(["table", "jurisdiction", "variable"], sort=False).ngroup()
+            together = np.where(ledger.of_whole_sample, -1, table_number)
             printed = Figures(together, page.coarseness(figures), figures["slope"].to_numpy())
             figures["coarseness"] = coarsen(span, exposure, printed, _NEEDED_ERROR * weight[exposure.students])
     except TooIntricate:
@@ -90,7 +119,8 @@ def plan_rounding(
 
     def figures_of(name: str, rows: pd.DataFrame) -> pd.DataFrame:
         own = figures[figures["table"] == name.removeprefix("direct_")].groupby(CELL)
-        return own[["coarseness", "spread", "nested"]].max().reindex(pd.MultiIndex.from_frame(rows[ROW_KEYS[name][:3]]))
+        figure_keys = rows[TERM if name.endswith("regressions") else CELL]
+        return own[["coarseness", "spread", "nested"]].max().reindex(pd.MultiIndex.from_frame(figure_keys))
 
     return page.rounding(protect_below, figures_of if figures["coarseness"].any() else None)
 
@@ -101,7 +131,18 @@ def blanket_rounding(
     """Round each group so that it alone hides a few of its students. This needs no more than the tables.
 
     They do not say on how few students a coefficient or a correlation rests, so those are withheld.
-    heaviest: each jurisdiction's largest weight over its mean weight.
+
+    Parameters
+    ----------
+    tables, protect_below, decimals
+        As for `plan_rounding`.
+    heaviest : mapping of str to float, optional
+        Each jurisdiction's largest weight over its mean weight. By default, 1.5.
+
+    Returns
+    -------
+    Rounding
+        With a step for every group but the whole sample.
     """
 
     def figures_of(_: str, rows: pd.DataFrame) -> pd.DataFrame:

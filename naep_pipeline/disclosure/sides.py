@@ -26,14 +26,16 @@ def sides_of(comparisons: pd.DataFrame, estimates: pd.DataFrame) -> tuple[Intege
     pair, pairs = _factorized(comparisons, ["kind", "jurisdiction", "variable", "group", "versus"])
     terms = np.array([_terms(known, *own) for own in pairs], np.int64).reshape(-1, 4)[pair]
 
-    dated = ["year"] * ("year" in estimates)
+    dated = ["year"] if "year" in estimates else []
     column, columns = _factorized(estimates, [*dated, "scale", "statistic"])
     rows = np.full((len(cells) + 2, len(columns) + 1), UNKNOWN)
     rows[cell, column], rows[NOTHING] = np.arange(len(estimates)), NOTHING
     position = {own: number for number, own in enumerate(columns)}
     test, tests = _factorized(comparisons, [*dated, "scale", "statistic"])
-    compared = [position.get((*own[:-1], "mean") if own[-1] == "effect_size" else own, -1) for own in tests]
-    spread = [position.get((*own[:-1], "sd"), -1) for own in tests]
+    compared, spread = [], []
+    for *year_and_scale, statistic in tests:
+        compared.append(position.get((*year_and_scale, "mean" if statistic == "effect_size" else statistic), UNKNOWN))
+        spread.append(position.get((*year_and_scale, "sd"), UNKNOWN))
     return rows[terms, np.array(compared, int)[test, None]], rows[terms[:, ::2], np.array(spread, int)[test, None]]
 
 

@@ -37,17 +37,17 @@ def _write(frames: Iterable[pd.DataFrame], file: BinaryIO) -> None:
         for start in range(0, len(frame), size):
             fields = [_fields(column) for _, column in frame.iloc[start : start + size].items()]
             lines = pc.binary_join_element_wise(*fields, ",", null_handling="replace")
-            file.write(pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_buffer())
+            (text,) = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")
+            file.write(text.as_buffer())
             file.write(b"\n")
 
 
 def _fields(column: pd.Series) -> pa.Array:
     if column.dtype.kind in "fiu":
         return pa.array(column).cast(pa.string())
-    codes, values = pd.factorize(column)
-    return pa.array([_field(str(value)) for value in values.tolist()], pa.string()).take(
-        pa.array(codes, mask=codes < 0)
-    )
+    codes, distinct = pd.factorize(column)
+    fields = pa.array([_field(str(value)) for value in distinct.tolist()], pa.string())
+    return fields.take(pa.array(codes, mask=codes < 0))
 
 
 def _field(text: str) -> str:
