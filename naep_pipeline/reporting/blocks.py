@@ -78,15 +78,16 @@ class Figure:
 
 @dataclass(frozen=True)
 class Section:
-    """A heading over blocks, of which a text is a paragraph.
-
-    folded: closed on the screen until it is opened. appendix: goes to the back of the report.
-    """
+    """A heading over blocks, of which a text is a paragraph. A folded one is closed on the screen until opened."""
 
     title: str
     blocks: Sequence["Block"]
     folded: bool = False
-    appendix: bool = False
 
 
 Block = str | KeyFigures | Table | Figure | Section
+
+
+def folded_if_long(table: Table, most_open: int = 25) -> Block:
+    """The table, folded under its caption if it has more rows than that."""
+    return Section(table.caption, [table], folded=True) if len(table.frame) > most_open else table

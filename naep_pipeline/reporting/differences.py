@@ -1,37 +1,41 @@
-"""Tests between groups and jurisdictions, gaps, regressions and correlations."""
+"""Tests between groups, between gaps and between jurisdictions."""
 
-import math
 from collections.abc import Iterator
 
 import pandas as pd
 
 from naep_pipeline.data import ALL
+from naep_pipeline.estimation.groups import SEPARATOR
 from naep_pipeline.estimation.options import JURISDICTION
 from naep_pipeline.reporting import charts
-from naep_pipeline.reporting.blocks import Block, Figure, Section, Table
-from naep_pipeline.reporting.numbers import estimate_cells, estimate_text, p_value
+from naep_pipeline.reporting.blocks import Figure, Section, Table
+from naep_pipeline.reporting.numbers import estimate_cells, flagged, p_value
 from naep_pipeline.reporting.view import View, records, verdict
 
 _ADJUSTMENTS = {
-    "benjamini-hochberg": ", with the false discovery rate controlled within each family (Benjamini-Hochberg)",
-    "benjamini-yekutieli": ", with the false discovery rate controlled within each family (Benjamini-Yekutieli)",
-    "bonferroni": ", with Bonferroni's adjustment within each family",
-    "none": ", without adjustment for multiple comparisons",
+    "benjamini-hochberg": "with the false discovery rate controlled within each family (Benjamini-Hochberg)",
+    "benjamini-yekutieli": "with the false discovery rate controlled within each family (Benjamini-Yekutieli)",
+    "bonferroni": "with Bonferroni's adjustment within each family",
+    "none": "without adjustment for multiple comparisons",
 }
 _MOST_OPEN = 40
 
 
-def test_note(view: View) -> str:
-    report = view.report
-    return f"Tests use unrounded numbers at the {report['alpha']:g} level{_ADJUSTMENTS[report['adjustment']]}."
+def how_tested(view: View, tests: pd.DataFrame | None = None) -> str:
+    """The level and adjustment of these tests, or of all. Tests that are each alone in a family are not adjusted."""
+    adjustment = view.report["adjustment"]
+    if tests is not None and view.family_sizes[tests["family"].tolist()].max() == 1:
+        adjustment = "none"
+    return f"Tests use unrounded numbers at the {view.report['alpha']:g} level, {_ADJUSTMENTS[adjustment]}."
 
 
 def between_groups(view: View, scale: str) -> Iterator[Section]:
+    """The whole sample's differences between the means of groups, and between gaps."""
     tests = view.tests[(view.tests["scale"] == scale) & (view.tests["jurisdiction"] == ALL)]
     tests = tests[tests["statistic"].isin(["mean", "effect_size"])]
-    places = tests["variable"].str.endswith(JURISDICTION)
+    of_jurisdictions = (tests["variable"] == JURISDICTION) | tests["variable"].str.endswith(SEPARATOR + JURISDICTION)
     for title, rows in (
-        ("Differences between groups", tests[tests["kind"].isin(["groups", "part_whole"]) & ~places]),
+        ("Differences between groups", tests[tests["kind"].isin(["groups", "part_whole"]) & ~of_jurisdictions]),
         ("Differences between gaps", tests[tests["kind"] == "gaps"]),
     ):
         if (rows["statistic"] == "mean").any():
@@ -39,26 +43,8 @@ def between_groups(view: View, scale: str) -> Iterator[Section]:
             yield Section(title, [table], folded=len(table.frame) > _MOST_OPEN)
 
 
-def _differences(view: View, scale: str, caption: str, rows: pd.DataFrame) -> Table:
-    means = rows[rows["statistic"] == "mean"]
-    values, errors = estimate_cells(means, view.decimals(scale), "difference")
-    frame = {
-        "": [view.label(name) for name in means["variable"].tolist()],
-        "Group": means["group"].tolist(),
-        "Compared with": means["versus"].tolist(),
-        "Difference": values,
-        "SE": errors,
-        "Adjusted p": [p_value(*test) for test in records(means, "p_adjusted", "flag")],
-    }
-    if len(means) < len(rows):
-        sizes = records(rows[rows["statistic"] == "effect_size"], "variable", "group", "versus", "difference")
-        found = {size[:3]: size[3] for size in sizes}
-        frame["Effect size"] = [found.get(pair) for pair in records(means, "variable", "group", "versus")]
-    notes = [f"A difference is the first group's mean less the second's. {test_note(view)}"]
-    return Table(caption, pd.DataFrame(frame), 3, notes=notes, grouped=True)
-
-
 def between_jurisdictions(view: View, scale: str) -> Iterator[Section]:
+    """Each jurisdiction's mean against every other's, as a grid and as a list."""
     tests = view.tests[(view.tests["kind"] == "jurisdictions") & (view.tests["variable"] == JURISDICTION)]
     tests = tests[(tests["scale"] == scale) & (tests["statistic"] == "mean")]
     verdicts = {}
@@ -66,56 +52,50 @@ def between_jurisdictions(view: View, scale: str) -> Iterator[Section]:
         verdicts[first, second] = verdict(difference, significant)
         verdicts[second, first] = verdict(-difference, significant)
     tested = {first for first, _ in verdicts}.difference(view.report["aggregates"])
-    rows = [row for row in view.jurisdictions(scale) if row.jurisdiction in tested]
+    rows = [row for row in view.jurisdictions(ranked_on=scale) if row.jurisdiction in tested]
     if not rows:
         return
+
     names, listed = [row.name for row in rows], []
     for row in rows:
-        own = {other: verdicts.get((row.name, other)) for other in names}
-        cell, found = view.cell(row, scale, "mean"), list(own.values())
-        mean = estimate_text(cell.estimate, cell.se, cell.flag, decimals=view.decimals(scale))[0]
-        alike = ", ".join(other for other in names if own[other] == "pale") or "None"
-        listed.append((row.name, mean, found.count("higher"), found.count("lower"), alike))
-    caption = f"{view.label(scale)} scale: each jurisdiction's mean score against every other's"
-    notes = [f"Jurisdictions run from the highest mean to the lowest. Read across a row. {test_note(view)}"]
-    columns = ["Jurisdiction", "Mean", "Number below it", "Number above it", "Not significantly different from"]
-    table = Table(caption, pd.DataFrame(listed, columns=columns), notes=[test_note(view)])
-    figure = Figure(caption, [charts.significance_grid(caption, names, verdicts)], notes)
+        against = [verdicts.get((row.name, other)) for other in names]
+        alike = [other for other, found in zip(names, against, strict=True) if found == "pale"]
+        listed.append(
+            {
+                "Jurisdiction": row.name,
+                "Mean": view.printed(row, scale, "mean").estimate,
+                "Number below it": against.count("higher"),
+                "Number above it": against.count("lower"),
+                "Not significantly different from": ", ".join(alike) or "None",
+            }
+        )
+    caption, note = (
+        f"{view.label(scale)} scale: each jurisdiction's mean score against every other's",
+        how_tested(view, tests),
+    )
+    grid = charts.significance_grid(caption, names, verdicts)
+    figure = Figure(
+        caption, [grid], [f"Jurisdictions run from the highest mean to the lowest. Read across a row. {note}"]
+    )
+    table = Table(caption, pd.DataFrame(listed), notes=[note])
     yield Section("Differences between jurisdictions", [figure, Section("The same as a list", [table], folded=True)])
 
 
-def models(view: View) -> Section:
-    """Regressions and correlations: the whole sample's, and the jurisdictions' folded away."""
-    blocks: list[Block] = []
-    regressions, correlations = view.results.latest("regressions"), view.results.latest("correlations")
-    for name, rows in regressions.groupby("model", sort=False) if len(regressions) else ():
-        cells = {"Term": rows["term"].tolist()} | _estimates(rows, "Coefficient")
-        blocks += _whole_and_parts(
-            f"Regression: {name}", rows, cells | {"p": list(map(p_value, rows["p"], rows["flag"]))}, 1
-        )
-    if len(correlations):
-        pairs = records(correlations, "variable", "group", "first", "second")
-        cells = {
-            "Group": ["All students" if name == ALL else f"{view.label(name)}: {group}" for name, group, *_ in pairs],
-            "Between": [f"{view.label(first)} and {view.label(second)}" for *_, first, second in pairs],
-        }
-        blocks += _whole_and_parts("Correlations", correlations, cells | _estimates(correlations, "Correlation"), 2)
-    return Section("Regressions and correlations", blocks)
-
-
-def _estimates(rows: pd.DataFrame, heading: str) -> dict[str, list[str]]:
-    """Two decimals, or more where a predictor's large unit makes its coefficient small."""
-    cells = [
-        estimate_text(value, se, flag, decimals=max(2, -math.floor(math.log10(se))) if se > 0 else 2)
-        for value, se, flag in records(rows, "estimate", "se", "flag")
-    ]
-    return {heading: [value for value, _ in cells], "SE": [error for _, error in cells]}
-
-
-def _whole_and_parts(caption: str, rows: pd.DataFrame, cells: dict[str, list[str]], stubs: int) -> Iterator[Block]:
-    frame = pd.DataFrame({"": rows["jurisdiction"].tolist()} | cells)
-    whole = frame[""] == ALL
-    yield Table(caption, frame[whole].drop(columns=""), stubs)
-    if not whole.all():
-        table = Table(f"{caption}, by jurisdiction", frame[~whole], stubs + 1, grouped=True)
-        yield Section("By jurisdiction", [table], folded=True)
+def _differences(view: View, scale: str, caption: str, tests: pd.DataFrame) -> Table:
+    means, effects = tests[tests["statistic"] == "mean"], tests[tests["statistic"] == "effect_size"]
+    differences, errors = estimate_cells(means, view.decimals(scale), "difference")
+    frame = {
+        "": [view.label(name) for name in means["variable"].tolist()],
+        "Group": means["group"].tolist(),
+        "Compared with": means["versus"].tolist(),
+        "Difference": differences,
+        "SE": errors,
+        "Adjusted p": [p_value(p, flag) for p, flag in records(means, "p_adjusted", "flag")],
+    }
+    if len(effects):
+        pair = "variable", "group", "versus"
+        printed = [flagged(size, 2, flag) for size, flag in records(effects, "difference", "flag")]
+        sizes = dict(zip(records(effects, *pair), printed, strict=True))
+        frame["Effect size"] = [sizes.get(compared, "—") for compared in records(means, *pair)]
+    note = f"A difference is the first group's mean less the second's. {how_tested(view, means)}"
+    return Table(caption, pd.DataFrame(frame), stubs=3, notes=[note], grouped=True)

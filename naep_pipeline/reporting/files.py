@@ -22,15 +22,29 @@ def write_outputs(
 ) -> None:
     """Write the tables, the workbook, the page and the students' files into an empty folder.
 
-    published: the results' tables as they may be published. Nothing outside `students/` sees any others.
-    alongside: more writing, which shares the threads.
+    Parameters
+    ----------
+    results : Results
+        The run, with its exact tables.
+    published : mapping of str to pandas.DataFrame
+        The same tables as they may be published. Nothing outside `students/` sees any others.
+    folder : pathlib.Path
+        Where the files go. It is made if need be.
+    options : OutputOptions
+        The students' formats, the labels and the decimals, in place of those that the run had.
+    alongside : callable, optional
+        More writing, which shares the threads.
     """
+    # Every spec imports this package for its options, so the writers and their libraries wait until here.
     from naep_pipeline.reporting.page import report_page
     from naep_pipeline.reporting.provenance import publishable_manifest
     from naep_pipeline.reporting.students import write_students
     from naep_pipeline.reporting.view import View
     from naep_pipeline.reporting.workbook import write_workbook
     from naep_pipeline.writing.delimited import write_csv
+
+    spec = results.manifest["spec"] | {"output": options.model_dump(mode="json")}
+    results = replace(results, manifest=results.manifest | {"spec": spec})
 
     def for_people() -> None:
         view = View(replace(results, tables=dict(published), manifest=publishable_manifest(results.manifest)))

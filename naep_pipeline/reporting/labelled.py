@@ -32,10 +32,12 @@ class _Variable:
     missing: list[str]
 
     def written(self, numbers: dict[str, Any], kind: type) -> np.ndarray:
+        """Each student's value in the file, or NaN for a blank."""
         return np.array([*(numbers[code] for code in self.cells.categories), np.nan], kind)[self.cells.codes]
 
 
 def write_spss(file: StudentFile, path: Path) -> None:
+    """Missing codes are declared. Those that SPSS cannot declare where they lie are moved above the others."""
     frame, names, descriptions = _prepare(file, 255)
     labels: dict[str, dict] = {}
     missing: dict[str, list] = {}
@@ -49,7 +51,7 @@ def write_spss(file: StudentFile, path: Path) -> None:
         frame[names[name]] = variable.written(numbers, float)
         labels[names[name]] = {numbers[code]: _cut(label, 120) for code, label in texts.items()}
         missing |= {names[name]: declared} if declared else {}
-    whole = [*labels, *frame.select_dtypes("integer").columns]
+    integers = [*labels, *frame.select_dtypes("integer").columns]
     pyreadstat.write_sav(
         frame,
         path,
@@ -58,12 +60,12 @@ def write_spss(file: StudentFile, path: Path) -> None:
         variable_value_labels={name: own for name, own in labels.items() if own},
         missing_ranges=missing,
         variable_measure=dict.fromkeys(labels, "nominal"),
-        variable_format=dict.fromkeys(whole, "F16.0"),
+        variable_format=dict.fromkeys(integers, "F16.0"),
     )
 
 
 def write_stata(file: StudentFile, path: Path) -> None:
-    """Stata declares no codes missing, so those become .a, .b and so on, and keep their labels."""
+    """Stata declares no codes missing, so those become .a to .z, and keep their labels. Any more share .z."""
     frame, names, descriptions = _prepare(file, 80)
     labels: dict[str, dict] = {}
     missing: dict[str, list] = {}
@@ -72,6 +74,8 @@ def write_stata(file: StudentFile, path: Path) -> None:
         numbers = variable.numbers | letters
         frame[names[name]] = variable.written(numbers, object)
         texts = {code: code for code in letters} | variable.labels
+        sharing_z = [code for code, letter in letters.items() if letter == "z"]
+        texts |= dict.fromkeys(sharing_z, "; ".join(texts[code] for code in sharing_z))
         labels[names[name]] = {numbers[code]: _cut(label, 32_000) for code, label in texts.items()}
         missing |= {names[name]: sorted(set(letters.values()))} if letters else {}
     pyreadstat.write_dta(
@@ -149,4 +153,5 @@ def _legal_names(names: Iterable[str]) -> dict[str, str]:
 
 
 def _cut(text: str, size: int) -> str:
+    """As many whole letters as fit in `size` bytes."""
     return text.encode()[:size].decode(errors="ignore")

@@ -2,12 +2,13 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from decimal import ROUND_HALF_UP, Context, Decimal
+from typing import NamedTuple
 
 import pandas as pd
 
-from naep_pipeline.disclosure.publish import FROM_ROUNDED, ROUNDED, UPPER_BOUND
+from naep_pipeline.disclosure.publish import FROM_ROUNDED, ROUGH_ERROR, ROUNDED, UPPER_BOUND
 
 SYMBOLS = {
     "—": "Not available.",
@@ -18,8 +19,15 @@ SYMBOLS = {
     "~": "Approximate: rounded more coarsely, or worked out from rounded figures, to protect a small group.",
     "*": "Statistically significant.",
 }
-_STEP = re.compile(ROUNDED.replace("{:g}", r"(\S+)"))
+_STEP = re.compile(ROUNDED.replace("{:g}", r"(?P<step>\S+)"))
 _HALF_UP = Context(prec=400, rounding=ROUND_HALF_UP)
+
+
+class Printed(NamedTuple):
+    """An estimate and its standard error, as they stand in a table."""
+
+    estimate: str
+    se: str
 
 
 def rounded(value: float, decimals: int = 0, *, zero: str | None = None) -> str:
@@ -32,39 +40,57 @@ def rounded(value: float, decimals: int = 0, *, zero: str | None = None) -> str:
     return ("−" if result < 0 else "") + f"{result.copy_abs():,f}"
 
 
-def estimate_text(value: float, se: float, flag: str = "", star: bool = False, decimals: int = 0) -> tuple[str, str]:
+def estimate_text(value: float, se: float, flag: str = "", star: bool = False, decimals: int = 0) -> Printed:
     """An estimate with its symbols, and its standard error, which has one more decimal."""
     if flag.startswith("suppressed"):
-        return "‡", "(†)"
-    marks = (
-        "~" * is_approximate(flag, decimals) + "!" * ("unstable" in flag) + "*" * star if math.isfinite(value) else ""
-    )
-    error = rounded(se, decimals + 1, zero="#") if math.isfinite(se) else "†"
-    return rounded(value, decimals, zero="#") + marks, f"({error})"
+        return Printed("‡", "(†)")
+    estimate, error = rounded(value, decimals, zero="#"), "(†)"
+    if math.isfinite(value):
+        marks = {"~": is_approximate(flag, decimals), "!": "unstable" in flag, "*": star}
+        estimate += "".join(mark for mark, applies in marks.items() if applies)
+    if math.isfinite(se):
+        error = f"({rounded(se, decimals + 1, zero='#')})" + ("~" if ROUGH_ERROR in flag else "")
+    return Printed(estimate, error)
+
+
+def estimate_cells(
+    rows: pd.DataFrame, decimals: int | Sequence[int] = 0, column: str = "estimate"
+) -> tuple[list[str], list[str]]:
+    """The printed estimates in `column` and their errors, by `flag` and, if it is there, `significant`."""
+    flags = rows["flag"].fillna("").tolist()
+    stars = rows["significant"].eq(True).tolist() if "significant" in rows else [False] * len(rows)
+    places = [decimals] * len(rows) if isinstance(decimals, int) else decimals
+    printed = list(map(estimate_text, rows[column].tolist(), rows["se"].tolist(), flags, stars, places))
+    return [each.estimate for each in printed], [each.se for each in printed]
+
+
+def flagged(value: float, decimals: int, flag: str) -> str:
+    """A figure that is printed without its standard error, with "~" if its flag calls for that."""
+    is_rough = math.isfinite(value) and is_approximate(flag, decimals)
+    return rounded(value, decimals) + ("~" if is_rough else "")
+
+
+def design_effect_text(design_effect: float, flag: str) -> str:
+    """One decimal. That of a rounded estimate keeps about one digit, so above 1 its decimal may be off."""
+    is_rough = design_effect > 1 and _STEP.search(flag)
+    return rounded(design_effect, 1) + ("~" if is_rough else "")
 
 
 def is_approximate(flag: str, decimals: int) -> bool:
     """Whether a figure that was rounded for confidentiality may be off in the digits that are printed."""
-    if "protect" not in flag:
-        return False
-    step = _STEP.search(flag)
-    return FROM_ROUNDED in flag or (step is not None and float(step[1]) > 1.001 * 10.0**-decimals)
-
-
-def estimate_cells(rows: pd.DataFrame, decimals: int = 0, column: str = "estimate") -> tuple[list[str], list[str]]:
-    """`estimate_text` for each row, from `column`, `se` and, if they are there, `flag` and `significant`."""
-    flags = rows["flag"].fillna("").tolist() if "flag" in rows else [""] * len(rows)
-    stars = rows["significant"].eq(True).tolist() if "significant" in rows else [False] * len(rows)
-    parts = zip(rows[column].tolist(), rows["se"].tolist(), flags, stars, strict=True)
-    cells = [estimate_text(value, se, flag, star, decimals) for value, se, flag, star in parts]
-    return [value for value, _ in cells], [error for _, error in cells]
+    if FROM_ROUNDED in flag:
+        return True
+    found = _STEP.search(flag)
+    return found is not None and float(found["step"]) > 1.001 * 10.0**-decimals
 
 
 def p_value(p: float, flag: str = "") -> str:
-    """Three decimals, after "≤" where the flag says that it is a bound."""
+    """Three decimals. Where the flag says that it is a bound, it is rounded up and follows "≤"."""
     if p < 0.001:
         return "<0.001"
-    return "≤" + rounded(math.ceil(1000 * p - 1e-9) / 1000, 3) if UPPER_BOUND in flag and p >= 0 else rounded(p, 3)
+    if UPPER_BOUND in flag and not math.isnan(p):
+        return "≤" + rounded(math.ceil(1000 * p - 1e-9) / 1000, 3)
+    return rounded(p, 3)
 
 
 def symbol_key(texts: Iterable[str]) -> str:
@@ -75,5 +101,6 @@ def symbol_key(texts: Iterable[str]) -> str:
 
 def ordinal(number: str) -> str:
     """As in 1st, 11th and 2.5th."""
-    regular = "." in number or number[-2:-1] == "1"
-    return number + ("th" if regular else {"1": "st", "2": "nd", "3": "rd"}.get(number[-1], "th"))
+    if "." in number or number.endswith(("11", "12", "13")):
+        return f"{number}th"
+    return number + {"1": "st", "2": "nd", "3": "rd"}.get(number[-1], "th")

@@ -8,7 +8,7 @@ from naep_pipeline._core.options import Options
 
 
 class OutputOptions(Options):
-    """labels: what the page calls a variable, scale or achievement level. decimals: of a score on the page."""
+    """The formats of the students' file, and how the page and the workbook name and round their figures."""
 
     plausible_values: tuple[Literal["parquet", "csv", "spss", "stata"], ...] = Field(
         default=("parquet",), description="The formats of the students' file."

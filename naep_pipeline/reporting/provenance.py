@@ -14,6 +14,7 @@ _FILE_KEYS = {  # the spec's keys that name files
     *("earlier", "students", "layout", "file", "table", "fixed"),
     *("pool", "predictions", "features", "bookmark", "angoff"),
 }
+_KEYED_BY_USERS = {"labels", "aggregates", "keep", "reference", "dif", "on"}  # their keys are names in the data
 
 
 def publishable_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
@@ -35,6 +36,8 @@ def publishable_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
 
 def without_paths(value: Any, key: str = "") -> Any:
     """The same options, with each path of any system cut to its file's name."""
+    if key in _KEYED_BY_USERS:
+        return value
     if isinstance(value, dict):
         return {name: without_paths(part, name) for name, part in value.items()}
     if isinstance(value, list):
@@ -54,8 +57,11 @@ def origins(manifest: dict[str, Any]) -> list[Fact]:
 
 def settings(manifest: dict[str, Any]) -> Iterator[Fact]:
     """Every key that has a value, of the stages that ran, with the design as its preset resolved it."""
-    idle = ["calibration", "conditioning", "plausible_values"] * (manifest["spec"]["items"] is None)
-    idle += ["trend"] * (len(manifest.get("years") or ()) < 2)
+    idle = set()
+    if manifest["spec"]["items"] is None:
+        idle |= {"calibration", "conditioning", "plausible_values"}
+    if len(manifest.get("years") or ()) < 2:
+        idle.add("trend")
     for table, keys in _set_keys(manifest["spec"] | {"design": manifest["design"]}).items():
         heading, entries = (f"Spec: [{table}]", keys) if isinstance(keys, dict) else ("Spec", {table: keys})
         for key, value in entries.items():
@@ -72,13 +78,16 @@ def _without_lists(spec: Any) -> Any:
 
 
 def _reason(reason: str, keep: dict[str, list[Any]]) -> str:
+    """Why students were left out, without the values to keep."""
     for name, values in keep.items():
         if reason.startswith(f"{name} is not "):
-            return f"{name} is not {f'among the {len(values):,} values' if values[1:] else 'the value'} to keep"
+            kept = f"among the {len(values):,} values" if len(values) > 1 else "the value"
+            return f"{name} is not {kept} to keep"
     return reason
 
 
 def _set_keys(value: Any) -> Any:
+    """The same options without the keys that are None."""
     if isinstance(value, dict):
         return {key: _set_keys(part) for key, part in value.items() if part is not None}
     return [_set_keys(part) for part in value] if isinstance(value, list) else value

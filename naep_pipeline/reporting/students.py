@@ -26,46 +26,63 @@ def replicate_columns(count: int) -> list[str]:
 
 
 class StudentFile:
-    """descriptions: of every column, in order. variables: the reporting variable behind each of the last columns."""
+    """The columns of the students' file, from which each format is written.
+
+    descriptions: of every column, in order. variables: the reporting variable behind each of the last columns.
+    """
 
     def __init__(self, results: Results) -> None:
-        self.results, assessment = results, results.assessment
-        replicates = build_replicates(assessment, DesignOptions(**results.manifest["design"]))
+        self.results = results
         self.descriptions = {"id": "Student"}
-        self._columns: list[np.ndarray | pd.api.extensions.ExtensionArray] = [assessment.students.index.array]
-        for scale, values in results.plausible_values.values.items():
-            numbered = enumerate(value_columns(scale, values.shape[1]), 1)
-            self._add({name: f"{results.label(scale)}: plausible value {m}" for m, name in numbered}, values)
+        self.variables: dict[str, str] = {}
+        self._columns: list[np.ndarray | pd.api.extensions.ExtensionArray] = [results.assessment.students.index.array]
+        self._add_plausible_values()
+        self._add_design()
+        self._add_reporting_variables()
+
+    def table(self, rows: slice = slice(None)) -> pa.Table:
+        """Every column, for these students."""
+        return pa.table([pa.array(column[rows], from_pandas=True) for column in self._columns], list(self.descriptions))
+
+    def pieces(self) -> Iterator[pa.Table]:
+        """The whole table in runs of rows, so that no copy of it all is held at once."""
+        return map(self.table, chunks(len(self.results.assessment), 1 + _CELLS_A_PIECE // len(self._columns)))
+
+    def _add_plausible_values(self) -> None:
+        for scale, values in self.results.plausible_values.values.items():
+            label, numbered = self.results.label(scale), enumerate(value_columns(scale, values.shape[1]), 1)
+            self._add({name: f"{label}: plausible value {number}" for number, name in numbered}, values)
+
+    def _add_design(self) -> None:
+        assessment = self.results.assessment
+        replicates = build_replicates(assessment, DesignOptions(**self.results.manifest["design"]))
         self._add({"jurisdiction": "Jurisdiction"}, assessment.jurisdiction)
         self._add({"weight": "Full-sample weight"}, replicates.weight)
-        method, multipliers = replicates.design.method, enumerate(replicates.multiplier.tolist(), 1)
-        notes = [f"Replicate weight {r} ({method}), variance multiplier {f!r}" for r, f in multipliers]
-        self._add(dict(zip(replicate_columns(len(notes)), notes, strict=True)), replicates.weights)
+        descriptions = [
+            f"Replicate weight {number} ({replicates.design.method}), variance multiplier {multiplier!r}"
+            for number, multiplier in enumerate(replicates.multiplier.tolist(), 1)
+        ]
+        self._add(dict(zip(replicate_columns(len(descriptions)), descriptions, strict=True)), replicates.weights)
         for role in ("stratum", "unit", "school"):
             if (codes := getattr(assessment.sample, role)) is not None:
                 self._add({role: f"{role.capitalize()}, numbered in the order of the data's codes"}, codes + 1)
 
-        report = ReportOptions(**results.manifest["spec"]["report"]).expanded(list(assessment.students))
-        self.variables = {}
-        for variable in report.variables:
-            name, taken = variable, {name.casefold() for name in self.descriptions}
+    def _add_reporting_variables(self) -> None:
+        students = self.results.assessment.students
+        for variable in ReportOptions(**self.results.manifest["spec"]["report"]).expanded(list(students)).variables:
+            name, taken = variable, {column.casefold() for column in self.descriptions}
             while name.casefold() in taken:
                 name += "_group"
             self.variables[name] = variable
-            self._add({name: results.label(variable)}, assessment.students[variable].array)
+            self._add({name: self.results.label(variable)}, students[variable].array)
 
     def _add(self, descriptions: dict[str, str], values: Floats | pd.api.extensions.ExtensionArray) -> None:
         self.descriptions |= descriptions
         self._columns += list(values.T) if values.ndim == 2 else [values]
 
-    def table(self, rows: slice = slice(None)) -> pa.Table:
-        return pa.table([pa.array(column[rows], from_pandas=True) for column in self._columns], list(self.descriptions))
-
-    def pieces(self) -> Iterator[pa.Table]:
-        return map(self.table, chunks(len(self.results.assessment), 1 + _CELLS_A_PIECE // len(self._columns)))
-
 
 def write_students(results: Results, folder: Path, formats: Sequence[str]) -> None:
+    """Write the students' file in each of these formats, with columns.csv to describe it."""
     if not formats:
         return
     file = StudentFile(results)
@@ -78,9 +95,10 @@ def write_students(results: Results, folder: Path, formats: Sequence[str]) -> No
     if {"spss", "stata"} & set(formats):
         from naep_pipeline.reporting.labelled import write_spss, write_stata
 
-        for name, write, ending in (("spss", write_spss, "sav"), ("stata", write_stata, "dta")):
-            if name in formats:
-                write(file, folder / f"plausible_values.{ending}")
+        if "spss" in formats:
+            write_spss(file, folder / "plausible_values.sav")
+        if "stata" in formats:
+            write_stata(file, folder / "plausible_values.dta")
 
 
 def _write_parquet(file: StudentFile, path: Path) -> None:

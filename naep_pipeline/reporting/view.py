@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -11,10 +11,20 @@ from naep_pipeline.data import ALL
 from naep_pipeline.estimation.groups import SEPARATOR
 from naep_pipeline.estimation.options import JURISDICTION
 from naep_pipeline.imputation import COMPOSITE
-from naep_pipeline.reporting.numbers import ordinal
+from naep_pipeline.reporting.numbers import Printed, estimate_text, ordinal
 from naep_pipeline.reporting.results import Results
 
 _MOST_FEATURED = 4
+
+
+class Key(NamedTuple):
+    """The columns that identify a row of estimates within a year."""
+
+    jurisdiction: str
+    variable: str
+    group: str
+    scale: str
+    statistic: str
 
 
 class Row(NamedTuple):
@@ -26,8 +36,14 @@ class Row(NamedTuple):
     heading: str
     name: str
 
+    def key(self, scale: str, statistic: str) -> Key:
+        """Where the table of estimates has this statistic of the group."""
+        return Key(self.jurisdiction, self.variable, self.group, scale, statistic)
+
 
 class Cell(NamedTuple):
+    """A row of the table of estimates. The defaults stand for one that it lacks."""
+
     estimate: float = math.nan
     se: float = math.nan
     ci_low: float = math.nan
@@ -39,53 +55,71 @@ class Cell(NamedTuple):
 
 
 class View:
-    """featured: the scales that are reported in full. Of the others, the groups show only their means."""
+    """A run's latest year, as the page and the workbook read it.
+
+    featured: the scales that are reported in full. Of the others, the groups show only their means.
+    tests: the comparisons on those scales. tests_against_whole: those of a jurisdiction with the whole sample.
+    """
 
     def __init__(self, results: Results) -> None:
         self.results, self.report = results, results.manifest["spec"]["report"]
         self.label, self.decimals = cache(results.label), cache(results.decimals)
         self.scales = list(results.plausible_values.values)
-        featured = [COMPOSITE, *(self.report["level_scales"] or [])] if COMPOSITE in self.scales else self.scales
-        self.featured = list(dict.fromkeys(featured))[:_MOST_FEATURED]
+        self.featured = _featured(self.scales, self.report["level_scales"] or [])
 
         rows = results.latest("estimates")
         rows = rows[rows["scale"].isin(self.featured) | (rows["statistic"] == "mean") | (rows["variable"] == ALL)]
-        keys = records(rows, "jurisdiction", "variable", "group", "scale", "statistic")
-        self._cells = dict(zip(keys, map(Cell._make, records(rows, *Cell._fields)), strict=True))
+        self._cells = dict(zip(records(rows, *Key._fields), map(Cell._make, records(rows, *Cell._fields)), strict=True))
         self._groups: dict[str, list[Row]] = {}
-        for place, variable, group in dict.fromkeys(key[:3] for key in keys):
-            names = ("", "All students") if variable == ALL else (self.label(variable), group)
-            self._groups.setdefault(place, []).append(Row(place, variable, group, *names))
+        for jurisdiction, variable, group in dict.fromkeys(records(rows, "jurisdiction", "variable", "group")):
+            heading, name = ("", "All students") if variable == ALL else (self.label(variable), group)
+            self._groups.setdefault(jurisdiction, []).append(Row(jurisdiction, variable, group, heading, name))
         self.everyone = self._groups[ALL][0]
 
         tests = results.latest("comparisons")
-        self.tests = tests[tests["scale"].isin(self.featured)]
-        whole = self.tests.query(f"kind == 'part_whole' and variable == '{JURISDICTION}' and versus == '{ALL}'")
-        self._against_whole = {
-            (place, scale, statistic): verdict(difference, significant)
-            for place, scale, statistic, difference, significant in records(
-                whole, "group", "scale", "statistic", "difference", "significant"
+        self.tests = tests = tests[tests["scale"].isin(self.featured)]
+        against_whole = (tests["kind"] == "part_whole") & (tests["variable"] == JURISDICTION) & (tests["versus"] == ALL)
+        self.tests_against_whole = tests[against_whole]
+        self._verdicts = {
+            (jurisdiction, scale, statistic): verdict(difference, significant)
+            for jurisdiction, scale, statistic, difference, significant in records(
+                self.tests_against_whole, "group", "scale", "statistic", "difference", "significant"
             )
         }
 
     @property
     def subtitle(self) -> str:
+        """The year and the size of the sample."""
         assessment, year = self.results.assessment, self.results.manifest.get("year")
-        schools, places = assessment.sample.school, len(assessment.jurisdiction.categories)
-        parts = [str(year)] * (year is not None) + [f"{len(assessment):,} students"]
-        parts += [] if schools is None else [f"{len(pd.unique(schools)):,} schools"]
-        return " · ".join(parts + [f"{places} jurisdictions"] * (places > 1))
+        parts = [] if year is None else [str(year)]
+        parts.append(f"{len(assessment):,} students")
+        if assessment.sample.school is not None:
+            parts.append(f"{len(pd.unique(assessment.sample.school)):,} schools")
+        if (jurisdictions := len(assessment.jurisdiction.categories)) > 1:
+            parts.append(f"{jurisdictions} jurisdictions")
+        return " · ".join(parts)
+
+    @cached_property
+    def family_sizes(self) -> pd.Series:
+        """The number of tests in each family of comparisons."""
+        return self.results.latest("comparisons")["family"].value_counts()
 
     def cell(self, row: Row, scale: str, statistic: str) -> Cell:
-        return self._cells.get((*row[:3], scale, statistic), Cell())
+        """A group's estimate, or an empty cell if the run has none."""
+        return self._cells.get(row.key(scale, statistic), Cell())
+
+    def printed(self, row: Row, scale: str, statistic: str, star: bool = False) -> Printed:
+        """A group's estimate and standard error, rounded and with their symbols."""
+        cell = self.cell(row, scale, statistic)
+        return estimate_text(cell.estimate, cell.se, cell.flag, star, self.decimals_of(scale, statistic))
 
     def groups(self, jurisdiction: str = ALL, crossed: bool = True) -> list[Row]:
+        """All students of a jurisdiction and then its groups, with or without those of cross-tabulations."""
         return [row for row in self._groups[jurisdiction] if crossed or SEPARATOR not in row.variable]
 
     def jurisdictions(self, ranked_on: str | None = None) -> list[Row]:
         """The whole sample, the aggregates and then the jurisdictions, by name or from the highest mean down."""
-        names = [name for name in self._groups if name != ALL]
-        rows = [Row(name, ALL, ALL, "", name) for name in names]
+        rows = [Row(name, ALL, ALL, "", name) for name in self._groups if name != ALL]
         if ranked_on:
             means = {row: self.cell(row, ranked_on, "mean").estimate for row in rows}
             rows.sort(key=lambda row: math.inf if math.isnan(means[row]) else -means[row])
@@ -95,43 +129,72 @@ class View:
         return [self.everyone._replace(name="All jurisdictions"), *rows] if rows else []
 
     def groups_and_jurisdictions(self, crossed: bool = True) -> list[Row]:
-        places = [row._replace(heading=row.heading or "Jurisdictions") for row in self.jurisdictions()[1:]]
-        return [*self.groups(crossed=crossed), *places]
+        """The whole sample's groups and then the jurisdictions, for one table of both."""
+        jurisdictions = [row._replace(heading=row.heading or "Jurisdictions") for row in self.jurisdictions()[1:]]
+        return [*self.groups(crossed=crossed), *jurisdictions]
+
+    def breakdowns(self) -> dict[str, list[Row]]:
+        """The rows by "student group" and by "jurisdiction", where the run has them."""
+        both = {"student group": self.groups(crossed=False), "jurisdiction": self.jurisdictions()}
+        return {by: rows for by, rows in both.items() if len(rows) > 1}
 
     def against_whole(self, row: Row, scale: str, statistic: str) -> str | None:
         """The verdict on a jurisdiction against the whole sample, if that was tested."""
-        return self._against_whole.get((row.jurisdiction, scale, statistic)) if row.variable == ALL else None
+        return self._verdicts.get((row.jurisdiction, scale, statistic)) if row.variable == ALL else None
 
-    def levels(self, scale: str, prefix: str = "at_or_above") -> list[str]:
-        """The scale's cumulative achievement levels or, with the prefix "at", its discrete ones."""
-        names = list(self.report["achievement_levels"])
-        below = [f"below_{name}" for name in names[:1] if prefix == "at"]
-        return self._present(scale, below + [f"{prefix}_{name}" for name in names])
+    def cumulative_levels(self, scale: str) -> list[str]:
+        """The statistics of reaching each achievement level, if the scale has levels."""
+        return self._present(scale, [f"at_or_above_{level}" for level in self.report["achievement_levels"]])
+
+    def discrete_levels(self, scale: str) -> list[str]:
+        """The statistics of lying below the first cut, and at each level but not the next."""
+        levels = list(self.report["achievement_levels"])
+        return self._present(scale, [f"below_{level}" for level in levels[:1]] + [f"at_{level}" for level in levels])
 
     def percentiles(self, scale: str) -> list[str]:
+        """The statistics of the percentiles, from the lowest up."""
         return self._present(scale, [f"p{p:g}" for p in self.report["percentiles"]])
 
     def _present(self, scale: str, statistics: Sequence[str]) -> list[str]:
-        return [name for name in statistics if (ALL, ALL, ALL, scale, name) in self._cells]
+        return [name for name in statistics if self.everyone.key(scale, name) in self._cells]
 
     def heading(self, statistic: str) -> str:
         """A statistic in words."""
-        plain = {"mean": "Mean", "sd": "Standard deviation", "percent_of_students": "Share of students"}
-        for prefix in ("at_or_above_", "below_", "at_"):
+        for prefix, words in (("at_or_above_", "At or above"), ("below_", "Below"), ("at_", "At")):
             if statistic.startswith(prefix):
-                return prefix.replace("_", " ").capitalize() + self.label(statistic.removeprefix(prefix))
-        return plain.get(statistic) or f"{ordinal(statistic[1:])} percentile"
+                return f"{words} {self.label(statistic.removeprefix(prefix))}"
+        plain = {"mean": "Mean", "sd": "Standard deviation", "percent_of_students": "Share of students"}
+        return plain.get(statistic) or f"{percentile_rank(statistic)} percentile"
 
-    def unit(self, scale: str, statistic: str) -> tuple[str, int]:
-        """What a statistic is measured in, and its decimals."""
-        percent = statistic.startswith(("at_", "below_", "percent_"))
-        return ("%", 0) if percent else ("Score", self.decimals(scale))
+    def decimals_of(self, scale: str, statistic: str) -> int:
+        """Percentages are whole, and scores have their scale's decimals."""
+        return 0 if is_percentage(statistic) else self.decimals(scale)
+
+
+def is_percentage(statistic: str) -> bool:
+    """Whether a statistic is a percentage of students, and not a score."""
+    return statistic.startswith(("at_", "below_", "percent_"))
+
+
+def percentile_rank(statistic: str) -> str:
+    """As "10th" is of the statistic "p10"."""
+    return ordinal(statistic.removeprefix("p"))
 
 
 def records(frame: pd.DataFrame, *columns: str) -> list[tuple[Any, ...]]:
+    """These columns, row by row, as Python's own numbers and texts."""
     return list(zip(*(frame[column].tolist() for column in columns), strict=True))
 
 
 def verdict(difference: float, significant: bool) -> str:
-    """As the style sheet names it."""
-    return "pale" if not significant else "higher" if difference > 0 else "lower"
+    """A test's outcome as the style sheet names it: "higher", "lower", or "pale" if it is not significant."""
+    if not significant:
+        return "pale"
+    return "higher" if difference > 0 else "lower"
+
+
+def _featured(scales: list[str], level_scales: list[str]) -> list[str]:
+    if COMPOSITE in scales:
+        return list(dict.fromkeys([COMPOSITE, *level_scales]))[:_MOST_FEATURED]
+    chosen = list(dict.fromkeys([scales[0], *level_scales, *scales]))[:_MOST_FEATURED]
+    return [scale for scale in scales if scale in chosen]

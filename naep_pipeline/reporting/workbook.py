@@ -13,10 +13,11 @@ import xlsxwriter
 
 from naep_pipeline.data import ALL
 from naep_pipeline.reporting import provenance
-from naep_pipeline.reporting.numbers import SYMBOLS, estimate_text
-from naep_pipeline.reporting.view import View
+from naep_pipeline.reporting.numbers import SYMBOLS
+from naep_pipeline.reporting.view import Row, View, is_percentage
 
 MOST_CELLS = 250_000  # of a sheet
+_STUBS = 2  # the summary's columns that name a group
 _HEAD = {"bold": True, "font_color": "white", "bg_color": "#123A5E", "text_wrap": True, "valign": "vcenter"}
 _DECIMALS = {"estimate": 2, "difference": 2, "se": 2, "ci_low": 2, "ci_high": 2, "df": 1, "p": 4, "p_adjusted": 4}
 
@@ -38,78 +39,88 @@ def write_workbook(view: View, path: Path) -> None:
                 note = f"Only {len(shown):,} of {len(table):,} rows: {which}. All are in tables/{name}.csv."
             _table(book.add_worksheet(_sheet_name(name, book.sheetnames)), shown, note, style)
             contents.append(("Sheets", name, note or f"All {len(table):,} rows of tables/{name}.csv."))
-        manifest = results.manifest
-        students = [("Students", "analysed", manifest["students"])]
-        students += [("Students", f"left out: {reason}", count) for reason, count in manifest["exclusions"].items()]
-        facts = [*contents, *students, *provenance.origins(manifest), *provenance.settings(manifest)]
-        _table(about, pd.DataFrame(facts, columns=["Topic", "Name", "Value"]), "", style)
-        about.set_column(2, 2, 100, style(text_wrap=True, align="left"))
+        _about(about, contents, results.manifest, style)
     path.write_bytes(content.getvalue())
 
 
+def _about(sheet: Any, contents: list[provenance.Fact], manifest: dict[str, Any], style: Style) -> None:
+    students = [("Students", "analysed", manifest["students"])]
+    students += [("Students", f"left out: {reason}", count) for reason, count in manifest["exclusions"].items()]
+    facts = [*contents, *students, *provenance.origins(manifest), *provenance.settings(manifest)]
+    _table(sheet, pd.DataFrame(facts, columns=["Topic", "Name", "Value"]), "", style)
+    sheet.set_column("C:C", 100, style(text_wrap=True, align="left"))
+
+
 def _summary(sheet: Any, view: View, style: Style) -> None:
-    """The page's main tables. A cell holds the published number, and its format rounds it."""
+    """The page's main tables: two columns that name the group, and then two for each statistic."""
     sheet.hide_gridlines(2)
     sheet.set_landscape()
     sheet.fit_to_pages(1, 0)
-    sheet.set_column(0, 1, 28)
-    sheet.set_column(2, 200, 11)
-    sheet.freeze_panes(0, 2)
+    sheet.set_column(0, _STUBS - 1, 28)
+    sheet.set_column(_STUBS, 200, 11)
+    sheet.freeze_panes(0, _STUBS)
     _write_text(sheet, 0, 0, view.results.title, style(bold=True, font_size=14, font_color="#123A5E"))
     _write_text(sheet, 1, 0, view.subtitle)
     line = 3
     for scale in view.featured:
-        statistics = ["percent_of_students", "mean", "sd", *view.levels(scale), *view.percentiles(scale)]
-        headings = [(view.heading(name) + " (%)" * (view.unit(scale, name)[0] == "%"), "SE") for name in statistics]
+        statistics = ["percent_of_students", "mean", "sd", *view.cumulative_levels(scale), *view.percentiles(scale)]
+        headings = [f"{view.label(scale)} scale", "Group"]
+        for statistic in statistics:
+            headings += [view.heading(statistic) + (" (%)" if is_percentage(statistic) else ""), "SE"]
         sheet.set_row(line, 48)
-        for column, text in enumerate([f"{view.label(scale)} scale", "Group", *sum(headings, ())]):
-            _write_text(sheet, line, column, text, style(**_HEAD, align="right" if column > 1 else "left"))
+        for column, heading in enumerate(headings):
+            _write_text(sheet, line, column, heading, style(**_HEAD, align="left" if column < _STUBS else "right"))
         for row in view.groups_and_jurisdictions():
             line += 1
-            _write_text(sheet, line, 0, row.heading)
-            _write_text(sheet, line, 1, row.name)
-            for k, statistic in enumerate(statistics):
-                cell, decimals = view.cell(row, scale, statistic), view.unit(scale, statistic)[1]
-                symbols = estimate_text(cell.estimate, cell.se, cell.flag, decimals=decimals)
-                marks = "".join(f'"{mark}"' for mark in "~!" if mark in symbols[0])
-                formats = _pattern(decimals) + marks, f"({_pattern(decimals + 1)})"
-                for column, (value, symbol, pattern) in enumerate(
-                    zip(cell[:2], symbols, formats, strict=True), 2 + 2 * k
-                ):
-                    if math.isfinite(value):
-                        sheet.write_number(line, column, value, style(num_format=pattern))
-                    else:
-                        _write_text(sheet, line, column, symbol.replace("—", "†"), style(align="right"))
+            _summary_row(sheet, line, view, row, scale, statistics, style)
         line += 2
     _write_text(sheet, line, 0, " ".join(f"{symbol} {SYMBOLS[symbol]}" for symbol in "†‡!~"), style(italic=True))
 
 
+def _summary_row(sheet: Any, line: int, view: View, row: Row, scale: str, statistics: list[str], style: Style) -> None:
+    """A cell holds the published number. Its format rounds it and adds the page's symbols."""
+    _write_text(sheet, line, 0, row.heading)
+    _write_text(sheet, line, 1, row.name)
+    figures = []
+    for statistic in statistics:
+        cell, printed = view.cell(row, scale, statistic), view.printed(row, scale, statistic)
+        decimals = view.decimals_of(scale, statistic)
+        figures.append((cell.estimate, printed.estimate, _pattern(decimals)))
+        figures.append((cell.se, printed.se, f"({_pattern(decimals + 1)})"))
+    for column, (value, text, pattern) in enumerate(figures, _STUBS):
+        if math.isfinite(value):
+            marks = "".join(f'"{mark}"' for mark in "~!" if mark in text)
+            sheet.write_number(line, column, value, style(num_format=pattern + marks))
+        else:
+            _write_text(sheet, line, column, text.replace("—", "†"), style(align="right"))
+
+
 def _table(sheet: Any, table: pd.DataFrame, note: str, style: Style) -> None:
-    top = 1 if note else 0
+    header = 1 if note else 0
     if note:
         _write_text(sheet, 0, 0, note, style(bold=True, font_color="#B34700"))
-    for j, (name, column) in enumerate(table.items()):
-        values, kind = column.tolist(), column.dtype.kind
-        _write_text(sheet, top, j, str(name), style(**_HEAD))
+    for column, (name, cells) in enumerate(table.rename(columns=str).items()):
+        values, kind = cells.tolist(), cells.dtype.kind
+        _write_text(sheet, header, column, name, style(**_HEAD))
         widest = 8 if kind in "fiub" else max(map(len, map(str, set(values))), default=0)
-        rounding = style(num_format=_pattern(_DECIMALS.get(str(name), 3))) if kind == "f" else None
-        sheet.set_column(j, j, min(max(widest, len(str(name)) + 2) + 2, 50), rounding)
-        for i, value in enumerate(values, top + 1):
+        rounding = style(num_format=_pattern(_DECIMALS.get(name, 3))) if kind == "f" else None
+        sheet.set_column(column, column, min(max(widest, len(name) + 2) + 2, 50), rounding)
+        for line, value in enumerate(values, header + 1):
             if isinstance(value, str):
                 if value:
-                    _write_text(sheet, i, j, value)
+                    _write_text(sheet, line, column, value)
             elif isinstance(value, bool):
-                sheet.write_boolean(i, j, value)
+                sheet.write_boolean(line, column, value)
             elif isinstance(value, int | float) and math.isfinite(value):
-                sheet.write_number(i, j, value)
+                sheet.write_number(line, column, value)
             elif not pd.isna(value):
-                _write_text(sheet, i, j, str(value))
-    sheet.freeze_panes(top + 1, 0)
-    sheet.repeat_rows(top)
+                _write_text(sheet, line, column, str(value))
+    sheet.freeze_panes(header + 1, 0)
+    sheet.repeat_rows(header)
     sheet.set_landscape()
     sheet.fit_to_pages(1, 0)
     sheet.ignore_errors({"number_stored_as_text": "A:XFD"})
-    sheet.autofilter(top, 0, top + len(table), max(table.shape[1] - 1, 0))
+    sheet.autofilter(header, 0, header + len(table), max(table.shape[1] - 1, 0))
 
 
 def _write_text(sheet: Any, row: int, column: int, text: str, *style: Any) -> None:
@@ -136,7 +147,7 @@ def _within_limit(table: pd.DataFrame, view: View) -> tuple[pd.DataFrame, str]:
 
 def _narrowings(view: View) -> Iterator[tuple[str, list[str]]]:
     yield "scale", view.featured
-    yield "statistic", ["mean", "percent_of_students", *view.levels(view.featured[0])]
+    yield "statistic", ["mean", "percent_of_students", *view.cumulative_levels(view.featured[0])]
     yield "statistic", ["mean"]
     yield "jurisdiction", [ALL]
 
@@ -148,4 +159,5 @@ def _sheet_name(name: str, taken: Any) -> str:
 
 
 def _pattern(decimals: int) -> str:
+    """Excel's format for a number with these decimals, such as 0.00."""
     return f"{0:.{decimals}f}"

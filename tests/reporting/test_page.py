@@ -1,10 +1,9 @@
-"""The page, read as a browser reads it."""
+"""The page's content, and its safety."""
 
 import re
 import shutil
 import subprocess
 from dataclasses import replace
-from html.parser import HTMLParser
 
 import numpy as np
 import pandas as pd
@@ -12,50 +11,11 @@ import pytest
 
 import naep_pipeline
 from naep_pipeline.reporting import charts
-from naep_pipeline.reporting.blocks import Figure, Section, Table
+from naep_pipeline.reporting.blocks import Figure, KeyFigure, KeyFigures, Section, Table
 from naep_pipeline.reporting.layout import MOST_ROWS
 from naep_pipeline.reporting.lines import Series, line_chart
 from naep_pipeline.reporting.markup import document
-from naep_pipeline.reporting.page import report_page
-from naep_pipeline.reporting.view import View
-
-
-class Page(HTMLParser):
-    """tables: the rows of each table, by its caption."""
-
-    def __init__(self, html):
-        super().__init__()
-        self.html, self.tags, self.attributes, self.texts, self.tables = html, set(), set(), [], {}
-        self._cell = None
-        self.feed(html)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.attributes.update(attributes)
-        if tag in ("td", "th", "caption"):
-            self._cell = []
-        if tag == "tr":
-            self._rows.append([])
-
-    def handle_data(self, data):
-        self.texts.append(data)
-        if self._cell is not None:
-            self._cell.append(data)
-
-    def handle_endtag(self, tag):
-        if tag == "caption":
-            self._rows = self.tables["".join(self._cell).split(". ", 1)[1]] = []
-        if tag in ("td", "th"):
-            self._rows[-1].append("".join(self._cell))
-
-    def rows(self, words):
-        return {row[0]: row[1:] for row in next(rows for name, rows in self.tables.items() if words in name)}
-
-
-def page_of(results):
-    page = Page(report_page(View(results)))
-    assert not re.search(r"\b(nan|inf)\b", page.html)
-    return page
+from tests.reporting.pages import Page, page_of
 
 
 @pytest.fixture(scope="module")
@@ -113,7 +73,9 @@ def test_error_components_are_shown_as_shares(results):
     keys = ["jurisdiction", "scale", "variable", "group", "statistic", "estimate", "se", "flag"]
     parts = {"student_sampling": 2.0, "measurement": 1.0, "model_fitting": np.nan, "item_sampling": 1.0}
     components = results.estimates[keys].assign(se_total=2.0, **parts)
-    rows = page_of(replace(results, tables=results.tables | {"error_components": components})).rows("by source")
+    page = page_of(replace(results, tables=results.tables | {"error_components": components}))
+    rows = page.rows("by source")
+    assert "It also holds the rest of the total error" in page.html
     assert rows["Result"][-3:] == ["Student sampling", "Measurement", "Item sampling"]
     assert rows["North"][2:] == rows["Mean"][2:] == ["2.00", "50", "25", "25"]
     assert "Tiny group" not in rows
@@ -164,6 +126,17 @@ def test_added_sections_leave_gaps_and_own_up_to_cuts():
     assert (page.html.count("<circle"), "gone" in page.texts) == (3, False)
     assert page.rows("t")["0"] == ["0.13"]
     assert "the first 2,000 of 2,001 rows" in page.html
+
+
+def test_markup_in_any_text_stays_text():
+    words = '"><script>{{ 1 + 1 }}</script>&amp;'
+    table = Table(words, pd.DataFrame({"": [words], words: [words], (words, words): [words]}), 2, 2, [words], True)
+    chart = charts.stacked_bars(words, [charts.Label(words, words * 3)], [[100.0]], [words], words)
+    blocks = [words, KeyFigures([KeyFigure(words, words, words)]), table, Figure(words, chart, [words])]
+    html = document(words, words, [Section(words, [Section(words, blocks, folded=True)])])
+    assert "script" not in Page(html).tags
+    assert Page(html).texts.count(words) == 22
+    assert words * 3 in Page(html).texts
 
 
 def test_chromium_prints_the_folded_sections_too(folder, tmp_path):

@@ -121,3 +121,13 @@ def test_haven_reads_both_files(folder, results, labels):
     mean = np.average(results.plausible_values.values["composite"][:, 0], weights=assessment.sample.weight)
     each = [*labels.values(), "Kind of student", *assessment.jurisdiction.categories]
     assert lines == [*each, f"{assessment.students['KIND'].isna().sum()} {mean:.9f}"] * 2 + ["9"]
+
+
+def test_missing_codes_that_share_statas_last_letter_share_its_label(results, tmp_path):
+    codes = [str(code) for code in range(28)]
+    book = pd.DataFrame({"variable": "KIND", "code": codes, "label": None, "missing": [False] + [True] * 27})
+    cells = pd.DataFrame({"KIND": pd.Categorical(np.resize(codes, 2400), codes)}, results.assessment.students.index)
+    changed = replace(results, assessment=replace(results.assessment, codebook=book, codes=cells))
+    students.write_students(changed, tmp_path, ["stata"])
+    frame, meta = pyreadstat.read_dta(tmp_path / "plausible_values.dta", usecols=["KIND"], user_missing=True)
+    assert [meta.variable_value_labels["KIND"][value] for value in frame["KIND"][25:28]] == ["25", "26; 27", "26; 27"]
