@@ -30,6 +30,7 @@ def _options(version: bool = typer.Option(False, "--version", help="Print the ve
 
 
 def main() -> None:
+    """Run a command. A fault in the input, or a file that cannot be used, ends in a message and the status 2."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # we bring our own threads
     for stream in (sys.stdout, sys.stderr):  # redirected on Windows, they take a code page that lacks θ and much else
         if isinstance(stream, io.TextIOWrapper):

@@ -31,7 +31,12 @@ def score(
     D: Annotated[float | None, typer.Option("--D", help="For rows that state none; by default, 1.7.")] = None,
     prior_mean: Annotated[float, typer.Option(help="For eap and map.")] = 0.0,
     prior_sd: Annotated[float, typer.Option(help="For eap and map.")] = 1.0,
-    bounds: Annotated[tuple[float, float] | None, typer.Option(metavar="LOW HIGH", help="By default, ±6.")] = None,
+    bounds: Annotated[
+        tuple[float, float] | None,
+        typer.Option(
+            metavar="LOW HIGH", help="Of θ; by default, 6 either side of the prior mean, or 6 prior SDs if more."
+        ),
+    ] = None,
     item_error: Annotated[bool, typer.Option("--item-error", help="Add the error in the se_ columns.")] = False,
     item_error_from: Annotated[Path | None, typer.Option(metavar="RUN", help="Add it, covariances included.")] = None,
     omitted: Codes = None,
@@ -46,6 +51,8 @@ def score(
     from naep_pipeline.items import ItemParameters
     from naep_pipeline.runs.manifest_files import MANIFEST
 
+    if item_error and item_error_from:
+        raise InputError("--item-error and --item-error-from are two sources of the same error. Give one of them.")
     require_distinct([out], [responses, items])
     chosen = {"method": method.lower(), "prior_mean": prior_mean, "prior_sd": prior_sd, "bounds": bounds}
     options = validate_options(scoring.ScoreOptions, chosen, "the options")
@@ -60,8 +67,8 @@ def score(
     rules = validate_options(ItemOptions, {"table": items} | {k: v or [] for k, v in codes.items()}, "the options")
     answers = scoring.read_responses(responses, id, rules, parameters)
     scores = scoring.score(answers, parameters, options, covariance=covariance)
-    several = scores["scale"].nunique() > 1
-    _write(scores.drop(columns=[] if several else "scale").reset_index(names="id"), out)
+    several_scales = scores["scale"].nunique() > 1
+    _write((scores if several_scales else scores.drop(columns="scale")).reset_index(names="id"), out)
     for flag, count in scores["flag"][scores["flag"] != ""].value_counts().items():
         typer.echo(f"{count:,} scores have the flag: {flag}")
     typer.echo(f"Scores for {scores.index.nunique():,} students are in {out}.")
@@ -173,7 +180,9 @@ def cut_scores(
 
 def name_flagged_items(tables: Mapping[str, Any]) -> None:
     """A line for each reason in the attention table."""
-    for reason, rows in tables["attention"].groupby("reason", sort=False) if "attention" in tables else ():
+    if "attention" not in tables:
+        return
+    for reason, rows in tables["attention"].groupby("reason", sort=False):
         more = f" and {len(rows) - _MOST_NAMED} more" if len(rows) > _MOST_NAMED else ""
         typer.echo(f"Items to check, {reason}: {', '.join(rows['item'].head(_MOST_NAMED))}{more}")
 

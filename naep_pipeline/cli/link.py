@@ -32,7 +32,8 @@ def link(
     from naep_pipeline.writing.delimited import csv_bytes
 
     outputs = [path for path in (out, drift_out, items_out) if path]
-    if len({path.resolve() for path in [forms, *outputs]}) <= len(outputs):
+    places = [path.resolve() for path in (forms, *outputs)]
+    if len(set(places)) < len(places):
         raise InputError(f"One file would overwrite another. Give {forms} and each output a name of its own.")
     require_distinct(outputs, [forms])
     parameters, units = read_forms(forms, D=D, unit=unit)

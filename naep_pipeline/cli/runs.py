@@ -2,13 +2,16 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import naep_pipeline
 from naep_pipeline._core.errors import InputError
 from naep_pipeline.writing.whole import write_whole
+
+if TYPE_CHECKING:
+    from naep_pipeline.reporting import Results
 
 app = typer.Typer()
 
@@ -25,31 +28,12 @@ def run(
     scheduler: Scheduler = None,
 ) -> None:
     """Run every stage, and write the tables and the report."""
-    from naep_pipeline.cli.items import name_flagged_items
-    from naep_pipeline.cli.terminal import progress_bars, show
-    from naep_pipeline.data.problems import listing
-    from naep_pipeline.reporting.files import EXACT
-    from naep_pipeline.reporting.provenance import publishable_manifest
+    from naep_pipeline.cli.terminal import progress_bars
 
     with progress_bars() as progress:
         result = naep_pipeline.run(spec, out, jobs=jobs, scheduler=scheduler, progress=progress)
-    means = result.latest("estimates").query("statistic == 'mean' and (variable == 'All' or jurisdiction == 'All')")
-    means = means[means["scale"] == means["scale"].iloc[0]]
-    columns = ["year", "jurisdiction", "variable", "group", "estimate", "se", "n", "flag"]
-    means = means.assign(flag=means["flag"].str.split(":").str[0])
-    show(means.filter(columns), f"Mean score: {means['scale'].iloc[0]}", digits=1)
-    name_flagged_items(result.tables)
-    for link in result.tables["links"].query("flag != ''").itertuples() if "links" in result.tables else ():
-        typer.echo(f"Warning: the link of {link.scale} from {link.year} to {link.earlier_year}: {link.flag}")
-    _name_encodings(result.assessment.encodings)
-    if unused := result.manifest["unused_fixed_items"]:
-        typer.echo(f"Fixed items that the test does not hold: {listing(unused, 20)}")
-    for reason, count in publishable_manifest(result.manifest)["exclusions"].items():
-        typer.echo(f"Left out: {count:,} ({reason})")
-    if any(name.startswith(EXACT) for name in result.manifest["outputs"]):
-        typer.echo(f"Some figures are rounded, and flagged, to protect small groups. The exact ones are in {EXACT}.")
-    if result.manifest["reused"]:
-        typer.echo(f"Reused from the last run: {', '.join(result.manifest['reused'])}")
+    _show_means(result)
+    _name_cautions(result)
     typer.echo(f"Results for {len(result.assessment):,} students are in {out}; start with report.html.")
 
 
@@ -112,6 +96,41 @@ def simulate(
     from naep_pipeline import simulation
 
     typer.echo(f"Run it with: naep-pipeline run {simulation.simulate(preset, out, seed=seed)} --out results")
+
+
+def _show_means(result: "Results") -> None:
+    """The main scale's mean in each jurisdiction and in the whole sample's groups, a digit finer than on the page."""
+    from naep_pipeline.cli.terminal import show
+
+    scale = result.main_scale
+    means = result.latest("estimates").query("statistic == 'mean' and (variable == 'All' or jurisdiction == 'All')")
+    means = means.loc[means["scale"] == scale, ["jurisdiction", "variable", "group", "estimate", "se", "n", "flag"]]
+    short_flags = means["flag"].str.split(":").str[0]
+    show(means.assign(flag=short_flags), f"Mean score: {scale}", digits=result.decimals(scale) + 1)
+
+
+def _name_cautions(result: "Results") -> None:
+    """What an analyst should know before opening the results."""
+    from naep_pipeline.cli.items import name_flagged_items
+    from naep_pipeline.data.problems import listing
+    from naep_pipeline.reporting.files import EXACT
+    from naep_pipeline.reporting.provenance import publishable_manifest
+
+    name_flagged_items(result.tables)
+    if "links" in result.tables:
+        for link in result.tables["links"].query("flag != ''").itertuples():
+            typer.echo(f"Warning: the link of {link.scale} from {link.year} to {link.earlier_year}: {link.flag}")
+    if unused := result.unused_labels:
+        typer.echo(f"Warning: [output] labels has keys that name nothing in this run: {listing(unused, 20)}")
+    _name_encodings(result.assessment.encodings)
+    if unused := result.manifest["unused_fixed_items"]:
+        typer.echo(f"Fixed items that the test does not hold: {listing(unused, 20)}")
+    for reason, count in publishable_manifest(result.manifest)["exclusions"].items():
+        typer.echo(f"Left out: {count:,} ({reason})")
+    if any(name.startswith(EXACT) for name in result.manifest["outputs"]):
+        typer.echo(f"Some figures are rounded, and flagged, to protect small groups. The exact ones are in {EXACT}.")
+    if result.manifest["reused"]:
+        typer.echo(f"Reused from the last run: {', '.join(result.manifest['reused'])}")
 
 
 def _name_encodings(encodings: dict[str, str]) -> None:

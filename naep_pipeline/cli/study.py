@@ -26,8 +26,11 @@ def study(
     with progress_bars() as progress:
         tables = run_study(spec, out, jobs=jobs, scheduler=scheduler, progress=progress)
     name, summary = next(iter(tables.items()))
-    shown = summary.filter(regex=r"^(?!replications$).*(?<!_mcse)$").round(3)
+    shown = summary[[column for column in summary if column != "replications" and not column.endswith("_mcse")]].round(
+        3
+    )
     widths = [2 + max(len(str(cell)) for cell in [heading, "-0.000", *column]) for heading, column in shown.items()]
-    show(shown.loc[:, [total <= get_terminal_size().columns for total in accumulate(widths)]], f"From {name}.csv")
+    fits_terminal = [right_edge <= get_terminal_size().columns for right_edge in accumulate(widths)]
+    show(shown.loc[:, fits_terminal], f"From {name}.csv")
     converged, total = tables["convergence"][["converged", "replications"]].sum()
     typer.echo(f"{converged:,} of {total:,} replications converged. The tables, with Monte Carlo errors, are in {out}.")

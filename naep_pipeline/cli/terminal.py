@@ -34,5 +34,11 @@ def show(frame: pd.DataFrame, title: str, digits: int = 3) -> None:
     for name, column in frame.items():
         table.add_column(str(name), justify="right" if column.dtype.kind in "fiu" else "left")
     for row in frame.head(_MOST_ROWS).itertuples(index=False):
-        table.add_row(*("" if pd.isna(x) else f"{x:.{digits}f}" if isinstance(x, float) else str(x) for x in row))
+        table.add_row(*(_cell(value, digits) for value in row))
     Console(markup=False, emoji=False, highlight=False).print(table)
+
+
+def _cell(value: object, digits: int) -> str:
+    if pd.isna(value):
+        return ""
+    return f"{value:.{digits}f}" if isinstance(value, float) else str(value)
