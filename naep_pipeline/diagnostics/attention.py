@@ -36,10 +36,7 @@ def attention_list(
     """`item, scale, reason, detail`, the gravest reasons first. Each limit leaves room for sampling error."""
     findings = [
         *_classical(tables["item_statistics"], tables.get("distractors"), options),
-        *(
-            _Finding(row.item, "computed", f"follows from {row.parts}; keep it or them")
-            for row in computed.itertuples()
-        ),
+        *_computed(computed),
         *_dependent(tables["local_dependence"], options),
         *_misfit(tables["item_fit"], options),
         *(_differential(tables["dif"]) if "dif" in tables else ()),
@@ -60,9 +57,7 @@ def _classical(table: pd.DataFrame, distractors: pd.DataFrame | None, options: D
         se = 1 / np.sqrt(row.n_effective)  # of a correlation near 0
         least_biserial = options.min_biserial - max(0, 3 * se - 0.25)  # lower with under 144 students
         if min(row.p_plus, 1 - row.p_plus) < 1e-9:
-            yield _Finding(
-                row.item, "constant", f"all {row.n} students have the same score, so the prior sets its parameters"
-            )
+            yield _Finding(row.item, "constant", f"all {row.n} students have the same score")
         elif row.item in better_option and row.biserial < options.min_biserial:
             yield _Finding(row.item, "miskeyed", f"{evidence}; abler students choose option {better_option[row.item]}")
         elif row.correlation < min(-0.05, -2.5 * se):
@@ -90,6 +85,11 @@ def _better_options(distractors: pd.DataFrame) -> dict[str, str]:
         if not best.is_key and lower_limit(best) > to_beat:
             better[item] = best.option
     return better
+
+
+def _computed(table: pd.DataFrame) -> Iterator[_Finding]:
+    for row in table.itertuples():
+        yield _Finding(row.item, "computed", f"follows from {row.parts}; keep it or them")
 
 
 def _dependent(table: pd.DataFrame, options: DiagnosticOptions) -> Iterator[_Finding]:
@@ -129,6 +129,5 @@ def _differential(table: pd.DataFrame) -> Iterator[_Finding]:
     clear = table["class"].isin(["C", "CC"]) | (table["class"].isin(["B", "BB"]) & (table["p"] < 0.01))
     for row in table[clear].to_dict("records"):
         favoured, other = (row["focal"], row["reference"]) if row["smd"] > 0 else (row["reference"], row["focal"])
-        yield _Finding(
-            row["item"], "DIF", f"class {row['class']} by {row['variable']}: favours {favoured} over {other}"
-        )
+        detail = f"class {row['class']} by {row['variable']}: favours {favoured} over {other}"
+        yield _Finding(row["item"], "DIF", detail)

@@ -116,7 +116,7 @@ def _test_item(
     weights. Weights sum to the effective sample size, and the design effect of schools multiplies each variance.
     """
     weights = weights * weights.sum() / (weights @ weights)
-    count, size = np.bincount(stratum), np.bincount(stratum, weights)
+    count, size = np.bincount(stratum), np.bincount(stratum, weights).astype(float)
     focal_share = np.bincount(stratum, weights * focal) / size
     mean = np.bincount(stratum, weights * scores) / size
     deviation = scores - mean[stratum]

@@ -57,6 +57,9 @@ def compare_years(
         raise InputError(f"There are no families {families!r}. Use single or groups.")
     report, old, new = report or ReportOptions(), earlier["estimates"], later["estimates"]
     year, since = year_of(new), year_of(old)
+    for comparisons in (earlier["comparisons"], later["comparisons"]):
+        if "year" in comparisons and len(comparisons):
+            year_of(comparisons)
     links_between, row_loadings = list(chain(links, year, since)), loadings(new)
     other_jurisdictions = _jurisdictions(old, report) != _jurisdictions(new, report)
 
@@ -126,9 +129,8 @@ def _test(rows: pd.DataFrame, keys: list[str], moves: Floats, links: list[pd.Dat
     later_variance = rows["se"].to_numpy() ** 2
     se = np.sqrt(later_variance + link_variance)
     df = pooled_df((later_variance, rows["df"].to_numpy()), (link_variance, link_df))
-    table = independent_test(
-        rows["estimate"], se, df, rows["estimate_old"], rows["se_old"], rows["df_old"], alpha=alpha
-    )
+    earlier = rows["estimate_old"], rows["se_old"], rows["df_old"]
+    table = independent_test(rows["estimate"], se, df, *earlier, alpha=alpha)
     untested = table["p"].isna()
     table.loc[untested, ["se", "df"]] = np.nan
     linking_error = np.where(untested, np.nan, np.sqrt(link_variance))

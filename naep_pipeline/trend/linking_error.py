@@ -94,15 +94,16 @@ def linking_variance(estimates: pd.DataFrame, links: pd.DataFrame, since: int | 
     Series
         The variances, under the index of `estimates`.
     """
-    variance, _ = propagate(loadings(estimates), estimates["scale"], chain(links, year_of(estimates), since))
+    links_between = chain(links, year_of(estimates), since)
+    variance, _ = propagate(loadings(estimates), estimates["scale"], links_between)
     return pd.Series(variance, estimates.index)
 
 
-def year_of(estimates: pd.DataFrame) -> int | str:
+def year_of(table: pd.DataFrame) -> int | str:
     """The year of a table that must hold only one."""
-    years = estimates["year"].unique()
+    years = table["year"].unique()
     if len(years) != 1:
-        raise InputError(f"The estimates are of {len(years)} years. Select the rows of one.")
+        raise InputError(f"The table has rows of {len(years)} years. Select those of one.")
     return years[0]
 
 
