@@ -75,8 +75,11 @@ def set_standards(run: Run, options: StandardSettingOptions) -> dict[str, pd.Dat
     choices = run.assessment.items.set_index("item")["options"].reindex(items.names)
     booklet = ordered_item_booklet(items, options.response_probability)
     tables = {"item_map": item_map(items, choices, options.response_probability), "ordered_item_booklet": booklet}
-    cuts = [bookmark_cuts(_ratings(options.bookmark), booklet, str(options.bookmark))] if options.bookmark else []
-    cuts += [angoff_cuts(_ratings(options.angoff), items, str(options.angoff))] if options.angoff else []
+    cuts = []
+    if options.bookmark:
+        cuts.append(bookmark_cuts(_ratings(options.bookmark), booklet, str(options.bookmark)))
+    if options.angoff:
+        cuts.append(angoff_cuts(_ratings(options.angoff), items, str(options.angoff)))
     if cuts:
         shares = [students_at_levels(own.table, values.values[scale], run.assessment, run.spec.design) for own in cuts]
         for name, frames in (("cut_scores", shares), ("judge_cuts", [own.judges for own in cuts])):
@@ -92,7 +95,7 @@ def check_review(spec: Spec, assessment: Assessment) -> None:
     if standards is None:
         return
     weighted = [name for name, scale in spec.scales.items() if scale.weight]
-    names = list(dict.fromkeys([*[COMPOSITE] * bool(weighted), *spec.scales, *items["scale"]]))
+    names = list(dict.fromkeys([*([COMPOSITE] if weighted else []), *spec.scales, *items["scale"]]))
     scale = standards.scale or names[0]
     _check_scale(scale, names)
     own = items[items["scale"].isin(weighted if weighted and scale == COMPOSITE else [scale])]

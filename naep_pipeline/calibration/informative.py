@@ -83,16 +83,19 @@ def prediction_prior(
             raise InputError("Predictions need the covariance of their errors, or a pool to measure it on. Give one.")
         return NormalPrior(labels, own, covariance)
     history, fallback = transformed(pool), pool_prior(pool, labels)
-    given = predicted.notna().any().to_numpy()
+    is_predicted = predicted.notna().any().to_numpy()  # of the three parameters
     if covariance is None:
-        residuals = history - predicted.loc[:, given].dropna().reindex(columns=_TRANSFORMED).fillna(history.mean())
+        complete = predicted.loc[:, is_predicted].dropna()
+        residuals = history - complete.reindex(columns=_TRANSFORMED).fillna(history.mean())
         remedy = "Add out-of-sample predictions of the pool's items, or give residual_sd."
         covariance = _covariance(residuals, "The pool and the predictions share", remedy)
     mean = np.where(np.isnan(own), fallback.mean, own)
-    lacking = np.isnan(own) & given
-    covariances = np.where(lacking[:, :, None] | lacking[:, None], 0, covariance)
-    covariances = np.where(lacking[:, :, None] & lacking[:, None], fallback.covariance, covariances)
-    return NormalPrior(labels, np.where(np.isfinite(np.einsum("jkk->jk", covariances)), mean, np.nan), covariances)
+    # Where an item lacks a prediction that others have, it takes the pool's spread, independent of its predicted ones.
+    lacking = np.isnan(own) & is_predicted
+    in_row, in_column = lacking[:, :, None], lacking[:, None, :]
+    covariances = np.where(in_row & in_column, fallback.covariance, np.where(in_row | in_column, 0, covariance))
+    has_variance = np.isfinite(np.diagonal(covariances, axis1=1, axis2=2))
+    return NormalPrior(labels, np.where(has_variance, mean, np.nan), covariances)
 
 
 def learn_predictions(pool: ItemParameters, features: pd.DataFrame, learner: Learner = "ridge") -> pd.DataFrame:
@@ -124,7 +127,8 @@ def learn_predictions(pool: ItemParameters, features: pd.DataFrame, learner: Lea
 def prediction_quality(pool: ItemParameters, predictions: pd.DataFrame) -> pd.DataFrame:
     """For each transformed parameter, over the pool's items that have predictions: the SDs and R²."""
     residuals = transformed(pool) - _predicted(predictions)
-    spread, error = transformed(pool).where(residuals.notna()).std(ddof=0), np.sqrt((residuals**2).mean())
+    spread = transformed(pool).where(residuals.notna()).std(ddof=0)
+    error = np.sqrt((residuals**2).mean())
     table = {
         "items": residuals.count(),
         "pool_sd": spread,

@@ -88,7 +88,9 @@ def _roles(frame: pd.DataFrame, keyed: set[str]) -> list[str]:
         name = column.column
         if roles[name] or column.distinct < 2:
             continue
-        if name in keyed or (not keyed and name in scorable and families[_family(name)] >= _LEAST_ITEMS):
+        like_items = name in scorable and families[_family(name)] >= _LEAST_ITEMS
+        like_ids = column.whole and column.distinct > column.filled / 2
+        if name in keyed or (like_items and not keyed):
             roles[name] = "item"
         elif _REPLICATE.fullmatch(stem(name)) or "replicate weight" in column.description.lower():
             roles[name] = "replicate weight"
@@ -98,7 +100,7 @@ def _roles(frame: pd.DataFrame, keyed: set[str]) -> list[str]:
             continue
         elif column.distinct <= _MOST_GROUPS:
             roles[name] = "categorical"
-        elif not np.isnan(column.minimum) and not (column.whole and column.distinct > column.filled / 2):
+        elif not np.isnan(column.minimum) and not like_ids:
             roles[name] = "continuous"
     return list(roles.values())
 

@@ -52,6 +52,9 @@ def draft_files(path: Path | str, out_folder: Path | str, layout: Path | str | N
         if "item" not in items:
             table, items = folder / _ITEM_TABLE, _item_table(facts[facts["role"] == "item"])
             files[_ITEM_TABLE] = csv_bytes(items).decode()
+        listed = set(items["item"].str.casefold())
+        for role in ("categorical", "continuous"):  # an item is no background variable, however it looks
+            roles[role] = [name for name in roles.get(role, []) if name.casefold() not in listed]
         lines += _model(_relative(table, folder), items, roles)
     background = roles.get("categorical", [])
     lines += [
@@ -85,9 +88,6 @@ def _design(roles: dict[str, list[str]], facts: pd.DataFrame) -> list[str]:
 
 def _model(table: str, items: pd.DataFrame, roles: dict[str, list[str]]) -> list[str]:
     scales = list(items["scale"].dropna().unique()) if "scale" in items else ["theta"]
-    listed = set(items["item"].str.casefold())
-    for role in ("categorical", "continuous"):
-        roles[role] = [name for name in roles.get(role, []) if name.casefold() not in listed]
     return [
         f"\n[items]\ntable = {table}{_GUESS}: check its {len(items)} items, and give keys where answers are raw",
         "# omitted_codes = [8]\n# not_reached_codes = [9]",
@@ -133,9 +133,8 @@ def _pattern(names: list[str], facts: pd.DataFrame) -> str | list[str]:
 
 
 def _common_start(texts: tuple[str, ...]) -> str:
-    return "".join(
-        letters[0] for letters in takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False))
-    )
+    alike = takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False))
+    return "".join(letters[0] for letters in alike)
 
 
 def _key(roles: dict[str, list[str]], key: str, note: str) -> str:

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from naep_pipeline._core.errors import InputError
 from naep_pipeline._core.options import InputFrame
 from naep_pipeline.data.joins import Join, Match, attach
@@ -27,30 +25,32 @@ def open_data(
     expected = [*expected, *([long.item, long.response, *as_list(long.id)] if long else [])]
     students = _open(data.students, data, expected)
     joins: list[Join] = []
-    if long and not long.file:
-        if long.sheet or long.encoding or long.layout:
-            problems.append(
-                "[data.responses] has no file, so sheet, encoding and layout belong under [data]. Move them."
-            )
-        students = LongFile(students, ids, items, long, has_students=True)
-    elif long and long.file:
+    if long and long.file:
         with problems.noted():
-            wide = LongFile(_open(long.file, long, expected), ids, items, long, has_students=False)
-            if len(wide.ids) != len(ids):
+            responses = LongFile(_open(long.file, long, expected), ids, items, long, has_students=False)
+            if len(responses.ids) != len(ids):
                 raise InputError("[data.responses] id needs as many columns as [data] id.")
-            keys = dict(zip(expand(ids, students.names, "[data] id"), wide.ids, strict=True))
-            joins.append(Join(wide, keys, JoinOptions(file=long.file, on=keys, cardinality="one-to-one")))
+            keys = dict(zip(expand(ids, students.names, "[data] id"), responses.ids, strict=True))
+            joins.append(Join(responses, keys, JoinOptions(file=long.file, on=keys, cardinality="one-to-one")))
+    elif long:
+        if long.sheet or long.encoding or long.layout:
+            problems.append("[data.responses] has no file, so sheet, encoding and layout belong under [data] itself.")
+        students = LongFile(students, ids, items, long, has_students=True)
     for options in data.joins:
         with problems.noted():
-            on = options.on if isinstance(options.on, dict) else {name: name for name in as_list(options.on)}
-            source = _open(options.file, options, [*expected, *on.values()])
-            where = f"The join of {source.name}"
-            ours = available_columns(students, joins)
-            keys = {
-                expand(a, ours, where)[0]: expand(b, source.names, f"{where}, in that file,")[0] for a, b in on.items()
-            }
-            joins.append(Join(source, keys, options))
+            joins.append(_open_join(options, available_columns(students, joins), expected))
     return students, joins
+
+
+def _open_join(options: JoinOptions, student_columns: list[str], expected: Collection[str]) -> Join:
+    on = options.on if isinstance(options.on, dict) else {name: name for name in as_list(options.on)}
+    source = _open(options.file, options, [*expected, *on.values()])
+    where = f"The join of {source.name}"
+    keys = {
+        expand(ours, student_columns, where)[0]: expand(theirs, source.names, f"{where}, in that file,")[0]
+        for ours, theirs in on.items()
+    }
+    return Join(source, keys, options)
 
 
 def available_columns(students: Source, joins: Sequence[Join]) -> list[str]:
@@ -71,33 +71,43 @@ def gather(
     """
     keys = [name for join in joins for name in join.keys]
     needed = dict.fromkeys([*chosen.needed(), *keys])
-    owners = {fold(name): students.name for name in students.names}
-    wanted = set(map(fold, needed))
-    for join in joins:
-        for name in join.offered():
-            if fold(name) in wanted and fold(name) in owners:
-                problems.append(
-                    f"Both {owners[fold(name)]} and {join.source.name} have the column {name}. Make it a key of the "
-                    "join, or give the join a prefix for its columns."
-                )
-                problems.refuse()
-            owners[fold(name)] = join.source.name
-    most = min(MAX_STUDENTS, MAX_RESPONSES // max(len(chosen.items), 1))
-    own = set(students.names)
-    table = students.read([name for name in needed if name in own], chosen.numeric(), [*chosen.id, *keys], most)
+    _refuse_columns_in_two_files(students, joins, needed, problems)
+    own_columns = set(students.names)
+    table = students.read(
+        [name for name in needed if name in own_columns],
+        numeric=chosen.numeric(),
+        verbatim=[*chosen.id, *keys],
+        max_rows=min(MAX_STUDENTS, MAX_RESPONSES // max(len(chosen.items), 1)),
+    )
     declare(table)
     matches: list[Match] = []
     for join in joins:
-        other = join.read(needed, chosen.numeric(), keys)
-        declare(other)
-        matches.append(attach(table, join, other, matches, chosen))
+        joined = join.read(needed, chosen.numeric(), keys)
+        declare(joined)
+        matches.append(attach(table, join, joined, matches, chosen))
     for match in matches:
-        if isinstance(match.join.source, LongFile) and (strays := len(match.file) - len(np.unique(match.row))):
+        if isinstance(match.join.source, LongFile) and (strays := match.unused_rows()):
             problems.append(
                 f"{match.join.source.name} has responses for {strays:,} ids that are not in {students.name}. Add "
                 "those students, with weight 0 if they are to be left out, or remove their responses."
             )
     return table, matches
+
+
+def _refuse_columns_in_two_files(
+    students: Source, joins: Sequence[Join], needed: Collection[str], problems: Problems
+) -> None:
+    file_of = {fold(name): students.name for name in students.names}
+    wanted = set(map(fold, needed))
+    for join in joins:
+        for name in join.offered():
+            if fold(name) in wanted and fold(name) in file_of:
+                problems.append(
+                    f"Both {file_of[fold(name)]} and {join.source.name} have the column {name}. Make it a key of the "
+                    "join, or give the join a prefix for its columns."
+                )
+                problems.refuse()
+            file_of[fold(name)] = join.source.name
 
 
 def matching_files(patterns: Paths) -> list[Path | InputFrame]:

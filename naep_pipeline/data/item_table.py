@@ -42,7 +42,8 @@ def parse_item_table(source: Source, problems: Problems) -> list[Item]:
     """Return the items whose rows are sound."""
     frame = text_frame(source, HEADERS)
     if "item" not in frame:
-        frame = frame.rename(columns=dict.fromkeys([name for name in frame if fold(name) in ITEM_HEADERS][:1], "item"))
+        stand_ins = [name for name in frame if fold(name) in ITEM_HEADERS]
+        frame = frame.rename(columns=dict.fromkeys(stand_ins[:1], "item"))
     if "item" not in frame:
         raise InputError(f"In {source.name}, there is no column item.{suggest('item', frame)} Name the items there.")
     check_limit(len(frame), MAX_ITEMS, f"items in {source.name}", "Analyse one subject and grade at a time.")
@@ -63,14 +64,15 @@ def parse_item_table(source: Source, problems: Problems) -> list[Item]:
 
 def with_known_models(items: list[Item], parameters: ItemParameters) -> list[Item]:
     """Where the item table is silent, an item with known parameters has their model and highest score."""
-    known = dict(zip(parameters.names, zip(parameters.models, parameters.max_score.tolist(), strict=True), strict=True))
+    models = dict(zip(parameters.names, parameters.models, strict=True))
+    max_scores = dict(zip(parameters.names, parameters.max_score.tolist(), strict=True))
 
     def completed(item: Item) -> Item:
-        model, top = known[item.name]
+        model, top = models[item.name], max_scores[item.name]
         own_range = item.max_score or item.recode or item.codes or item.key or (item.model or model) != model
         return replace(item, model=item.model or model, max_score=item.max_score if own_range else top)
 
-    return [completed(item) if item.name in known else item for item in items]
+    return [completed(item) if item.name in models else item for item in items]
 
 
 def _parse_row(row: dict[str, str], where: str) -> Item:

@@ -21,7 +21,7 @@ JOIN_COLUMNS = ["file", "on", "rows", "unused_rows", "students", "matched", "mat
 
 @dataclass(frozen=True)
 class Join:
-    """keys: the students' column for each key, and the joined file's."""
+    """An open file to join. `keys` maps the students' column for each key to the file's."""
 
     source: Source
     keys: dict[str, str]
@@ -33,90 +33,115 @@ class Join:
 
     def read(self, needed: Collection[str], numeric: Collection[str], keys: Collection[str]) -> Table:
         """The file's needed columns by the names that the spec uses, and its own keys. `keys` are any join's."""
-        offered = {name: column for name, column in self.offered().items() if name in needed}
-        numbers, texts = ([offered[name] for name in offered if name in kind] for kind in (numeric, keys))
-        own = list(self.keys.values())
-        table = self.source.read([*own, *offered.values()], numbers, [*own, *texts])
-        columns = {name: table[name] for name in own} | {name: table[column] for name, column in offered.items()}
+        headers = {name: header for name, header in self.offered().items() if name in needed}
+        own_keys = list(self.keys.values())
+        table = self.source.read(
+            [*own_keys, *headers.values()],
+            numeric=[header for name, header in headers.items() if name in numeric],
+            verbatim=own_keys + [header for name, header in headers.items() if name in keys],
+        )
+        columns = {key: table[key] for key in own_keys} | {name: table[header] for name, header in headers.items()}
         return replace(table, columns=columns)
 
 
 @dataclass(frozen=True, eq=False)
 class Match:
-    """Which rows of a file belong to each student.
+    """Which rows of a file belong to each student. Students with the same rows, as in one school, form a cluster.
 
-    unit: for each student, a code shared by students who have the same rows, or -1 for none.
-    owner, row: every pair of such a code and one of its rows, in the order of the codes.
+    student_cluster: each student's cluster, or -1 for a student who has no row.
+    link_cluster, link_row: a link for each row of each cluster, in the order of the clusters.
     """
 
     join: Join
     file: Table
-    unit: Integers
-    owner: Integers
-    row: Integers
+    student_cluster: Integers
+    link_cluster: Integers
+    link_row: Integers
 
     @property
     def multiple(self) -> bool:
         """Whether some student has several rows."""
-        return bool((np.diff(self.owner) == 0).any())
+        return bool((np.diff(self.link_cluster) == 0).any())
 
-    def report(self, rows: Integers, weight: Floats, problems: Problems) -> list[object]:
-        """One row of `JOIN_COLUMNS` for the students in `rows`."""
-        units, name, least = self.unit[rows], self.join.source.name, self.join.options.min_match_rate
-        matched, on = units >= 0, ", ".join(self.join.keys)
+    def unused_rows(self, students: Integers | slice = slice(None)) -> int:
+        """How many rows of the file belong to none of these students."""
+        used = self.link_row[np.isin(self.link_cluster, self.student_cluster[students])]
+        return len(self.file) - len(np.unique(used))
+
+    def report(self, students: Integers, weight: Floats, problems: Problems) -> dict[str, object]:
+        """One row of `JOIN_COLUMNS`, for the students at these positions, who have these weights."""
+        name, keys, least = self.join.source.name, ", ".join(self.join.keys), self.join.options.min_match_rate
+        matched = self.student_cluster[students] >= 0
         if matched.mean() < least:
             problems.append(
-                f"Only {matched.sum():,} of {len(units):,} students match a row of {name} on {on}. Check that the keys "
-                f"are written alike in both files, or lower the join's min_match_rate from {least}."
+                f"Only {matched.sum():,} of {len(students):,} students match a row of {name} on {keys}. Check that "
+                f"the keys are written alike in both files, or lower the join's min_match_rate from {least}."
             )
-        unused = len(self.file) - len(np.unique(self.row[np.isin(self.owner, units)]))
-        rates = matched.mean(), weight[matched].sum() / weight.sum()
-        return [name, on, len(self.file), unused, len(units), matched.sum(), *rates]
+        return {
+            "file": name,
+            "on": keys,
+            "rows": len(self.file),
+            "unused_rows": self.unused_rows(students),
+            "students": len(students),
+            "matched": matched.sum(),
+            "match_rate": matched.mean(),
+            "weighted_match_rate": weight[matched].sum() / weight.sum(),
+        }
 
     def of_students(self, name: str, chosen: Selection) -> Column:
         """One value for each student: the rows' mean if continuous, else the value they agree on, else "Several"."""
         column = self.file[name]
         if not self.multiple:
-            by_unit = column.take(self.row)
+            by_cluster = column.take(self.link_row)
         elif name in chosen.continuous:
             numbers = self.file.measurements(name)
             if name not in chosen.as_given:
                 refuse_codes(self.file, name, numbers)
-            by_unit = Column(pd.Series(numbers[self.row]).groupby(self.owner).mean().to_numpy())
+            by_cluster = Column(pd.Series(numbers[self.link_row]).groupby(self.link_cluster).mean().to_numpy())
         else:
             codes, values = column.groups()
-            answers = pd.Series(np.where(codes < 0, np.nan, codes)[self.row]).groupby(self.owner)
-            low, high = answers.min().fillna(-1).to_numpy(int), answers.max().fillna(-1).to_numpy(int)
-            agreed = Column.of_codes(np.where(low == high, low, len(values)), [*values, SEVERAL])
-            by_unit = replace(column, data=agreed.data, values=agreed.values)
-        return by_unit.take(self.unit, with_blanks=True)
+            answers = pd.Series(np.where(codes < 0, np.nan, codes)[self.link_row]).groupby(self.link_cluster)
+            lowest, highest = answers.min().fillna(-1).to_numpy(int), answers.max().fillna(-1).to_numpy(int)
+            agreed = Column.of_codes(np.where(lowest == highest, lowest, len(values)), [*values, SEVERAL])
+            by_cluster = replace(column, data=agreed.data, values=agreed.values)
+        return by_cluster.take(self.student_cluster, with_blanks=True)
 
 
 def attach(table: Table, join: Join, file: Table, earlier: Sequence[Match], chosen: Selection) -> Match:
     """Add the columns of a joined `file` to the students' `table`, blank for a student who has no row there."""
-    students, left = _students_keys(table, join, earlier, chosen)
-    right = [read_identifiers(file, own, name in chosen.as_given) for name, own in join.keys.items()]
-    wanted, offered = match_keys(left, right)
-    last, cardinality, on = list(join.keys.values())[-1], join.options.cardinality, " and ".join(join.keys.values())
-    file.refuse(last, offered < 0, "Give every row its keys.")
-    if cardinality != "many-to-many":
-        remedy = 'Remove the duplicate, add a key to the join, or declare cardinality = "many-to-many".'
-        file.refuse(last, pd.Index(offered).duplicated(), f"An earlier row has the same {on}. {remedy}")
-    if cardinality == "one-to-one":
-        again = np.isin(np.arange(len(table)), students[pd.Index(wanted).duplicated() & (wanted >= 0)])
-        table.refuse(list(join.keys)[-1], again, f"An earlier student has the same {on}, but the join is one-to-one.")
+    students, student_columns = _students_keys(table, join, earlier, chosen)
+    file_columns = [read_identifiers(file, own, name in chosen.as_given) for name, own in join.keys.items()]
+    student_keys, file_keys = match_keys(student_columns, file_columns)
+    _check_cardinality(table, join, file, students, student_keys, file_keys)
 
     # Students with one key each share the rows of that key. Through a file of links, each has rows of their own.
-    chained = len(students) != len(table) or (students != np.arange(len(table))).any()
-    links = pd.DataFrame({"owner": students if chained else wanted, "key": wanted}).drop_duplicates()
-    pairs = links.merge(pd.DataFrame({"key": offered, "row": np.arange(len(offered))})).sort_values(["owner", "row"])
-    owner, owners = pd.factorize(pairs["owner"])
-    unit = owners.get_indexer(np.arange(len(table)) if chained else wanted)
-    match = Match(join, file, unit, owner, pairs["row"].to_numpy())
+    everyone = np.arange(len(table))
+    one_key_each = np.array_equal(students, everyone)
+    cluster_keys = pd.DataFrame({"cluster": student_keys if one_key_each else students, "key": student_keys})
+    rows = pd.DataFrame({"key": file_keys, "row": np.arange(len(file))})
+    links = cluster_keys.drop_duplicates().merge(rows).sort_values(["cluster", "row"])
+    link_cluster, clusters = pd.factorize(links["cluster"])
+    student_cluster = clusters.get_indexer(student_keys if one_key_each else everyone)
+    match = Match(join, file, student_cluster, link_cluster, links["row"].to_numpy())
     for name in join.offered():
         if name in file.columns:
             table.columns[name], table.origins[name] = match.of_students(name, chosen), join.source.name
     return match
+
+
+def _check_cardinality(
+    table: Table, join: Join, file: Table, students: Integers, student_keys: Integers, file_keys: Integers
+) -> None:
+    student_column, file_column = list(join.keys.items())[-1]  # a message shows the last key's cell
+    keys = " and ".join(join.keys.values())
+    file.refuse(file_column, file_keys < 0, "Give every row its keys.")
+    if join.options.cardinality != "many-to-many":
+        remedy = 'Remove the duplicate, add a key to the join, or declare cardinality = "many-to-many".'
+        file.refuse(file_column, pd.Index(file_keys).duplicated(), f"An earlier row has the same {keys}. {remedy}")
+    if join.options.cardinality == "one-to-one":
+        repeats = students[pd.Index(student_keys).duplicated() & (student_keys >= 0)]
+        fault = f"An earlier student has the same {keys}, but the join is one-to-one."
+        table.refuse(student_column, np.isin(np.arange(len(table)), repeats), fault)
 
 
 def _students_keys(
@@ -126,37 +151,43 @@ def _students_keys(
 
     A key that an earlier many-to-many join brought in keeps all of its values, such as each of a student's teachers.
     """
-    origins = {name: match for match in earlier if match.multiple for name in join.keys if name in match.join.offered()}
     pairs = pd.DataFrame({"student": np.arange(len(table))})
-    for match in dict.fromkeys(origins.values()):
-        rows = pd.DataFrame({"unit": match.owner, earlier.index(match): match.row})
-        pairs = pairs.assign(unit=match.unit[pairs["student"]]).merge(rows)
-    columns = []
-    for name in join.keys:
-        holder, rows_of = (origins[name].file, earlier.index(origins[name])) if name in origins else (table, "student")
-        columns.append(read_identifiers(holder, name, name in chosen.as_given).take(pairs[rows_of].to_numpy()))
+    homes = dict.fromkeys(join.keys, (table, "student"))  # each key's table, and the column of `pairs` with its rows
+    for number, match in enumerate(earlier, 1):
+        if match.multiple and (brought_in := join.keys.keys() & match.join.offered()):
+            links = pd.DataFrame({"cluster": match.link_cluster, f"row in join {number}": match.link_row})
+            pairs = pairs.assign(cluster=match.student_cluster[pairs["student"]]).merge(links)
+            homes |= dict.fromkeys(brought_in, (match.file, f"row in join {number}"))
+    columns = [
+        read_identifiers(home, name, name in chosen.as_given).take(pairs[rows].to_numpy())
+        for name, (home, rows) in homes.items()
+    ]
     return pairs["student"].to_numpy(), columns
 
 
 def match_keys(left: Sequence[Column], right: Sequence[Column]) -> tuple[Integers, Integers]:
     """Number the right side's distinct keys from 0, and look up the left's. A blank or absent key gets -1."""
-    length = len(right[0].data)
-    combined = np.zeros(length + len(left[0].data), np.int64)
-    for pair in zip(right, left, strict=True):
-        column = Column.concat(_comparable(pair))
-        codes, values = column.coded()
-        combined = np.where((codes < 0) | (combined < 0), -1, pd.factorize(combined)[0] * len(values) + codes)
-    known = pd.Index(pd.unique(combined[:length][combined[:length] >= 0]))
-    return known.get_indexer(combined[length:]), known.get_indexer(combined[:length])
+    n_right = len(right[0].data)
+    keys = np.zeros(n_right + len(left[0].data), np.int64)  # the right side's rows, then the left's
+    for sides in zip(right, left, strict=True):
+        codes, values = Column.concat(_comparable(sides)).coded()
+        so_far = pd.factorize(keys)[0]  # renumbered, so that the product cannot overflow
+        keys = np.where((codes < 0) | (keys < 0), -1, so_far * len(values) + codes)
+    right_keys, left_keys = keys[:n_right], keys[n_right:]
+    distinct = pd.Index(pd.unique(right_keys[right_keys >= 0]))
+    return distinct.get_indexer(left_keys), distinct.get_indexer(right_keys)
 
 
-def _comparable(pair: Sequence[Column]) -> list[Column]:
+def _comparable(sides: Sequence[Column]) -> list[Column]:
     """Let "007" match 7, unless leading zeros tell keys apart within a file. A declared missing key matches nothing."""
-    coded = [in_full(column).coded() for column in pair]
-    bare = [[(value.lstrip("0") or "0") if value.isdecimal() else value for value in values] for _, values in coded]
-    alike = all(len(set(values)) == len(values) for values in bare)
-    columns = []
-    for column, (codes, values), stripped in zip(pair, coded, bare, strict=True):
-        texts = zip(values, stripped if alike else values, strict=True)
-        columns.append(Column.of_codes(codes, ["" if value in column.missing else text for value, text in texts]))
-    return columns
+    coded = [in_full(column).coded() for column in sides]
+    zeros_matter = any(len(set(map(_without_zeros, values))) < len(values) for _, values in coded)
+    spell = str if zeros_matter else _without_zeros
+    return [
+        Column.of_codes(codes, ["" if value in column.missing else spell(value) for value in values])
+        for column, (codes, values) in zip(sides, coded, strict=True)
+    ]
+
+
+def _without_zeros(key: str) -> str:
+    return (key.lstrip("0") or "0") if key.isdecimal() else key

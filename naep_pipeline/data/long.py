@@ -36,33 +36,37 @@ class LongFile(Source):
         self.names = [*(shared if has_students else self.ids), *items]
 
     def batches(self, names: Sequence[str], numeric: Collection[str], verbatim: Collection[str]) -> Iterator[Batch]:
+        """Yield one batch, as a student's responses may be anywhere in the file."""
         items = set(self.items)
-        shared = [name for name in names if name not in items]
-        table = self.source.read([*self.ids, self.item, self.response, *shared], numeric, self.ids)
-        keys, self.encodings = [table[name] for name in self.ids], self.source.encodings
-        _, students = match_keys([key.take(np.arange(0)) for key in keys], keys)
-        table.refuse(self.ids[-1], students < 0, "Give every response its student's id.")
+        of_students = [name for name in names if name not in items]
+        table = self.source.read([*self.ids, self.item, self.response, *of_students], numeric, self.ids)
+        self.encodings = self.source.encodings
+        ids = [table[name] for name in self.ids]
+        no_rows = [column.take(np.arange(0)) for column in ids]
+        _, student = match_keys(no_rows, ids)  # numbers each row's student, in order of appearance
+        table.refuse(self.ids[-1], student < 0, "Give every response its student's id.")
         table.refuse(self.item, table[self.item].blank(), "Give every response its item.")
-        first = np.unique(students, return_index=True)[1]
-        check_size(len(first), len(items))
-        batch = {name: table[name].take(first) for name in shared}
+        first_rows = np.unique(student, return_index=True)[1]
+        check_size(len(first_rows), len(items))
+        batch = {name: table[name].take(first_rows) for name in of_students}
         for name, column in batch.items():
-            cells, expected = table[name], column.take(students)
+            cells, expected = table[name], column.take(student)
             differs = (cells.data != expected.data) & ~(cells.blank() & expected.blank())
             table.refuse(name, differs, "An earlier row of the same student has another value. Make them agree.")
-        yield batch | self._spread(table, students, [name for name in names if name in items])
+        yield batch | self._item_columns(table, student, [name for name in names if name in items])
 
-    def _spread(self, table: Table, students: Integers, items: list[str]) -> Batch:
-        codes, values = table[self.item].coded()
-        places = {fold(item): place for place, item in enumerate(items)}
-        present = set(map(fold, values))
+    def _item_columns(self, table: Table, student: Integers, items: list[str]) -> Batch:
+        """A column of responses for each of `items`. The rows of other items are left out."""
+        codes, item_names = table[self.item].coded()
+        present = set(map(fold, item_names))
         if absent := [item for item in items if fold(item) not in present]:
             raise InputError(f"{self.name} has no row for {listing(absent)}. Correct the name in the item table.")
-        columns = np.array([places.get(fold(value), -1) for value in values])[codes]
-        listed = columns >= 0
-        again = pd.Index(columns * MAX_STUDENTS + students).duplicated() & listed
-        table.refuse(self.item, again, "An earlier row has the same student and item. Keep one response.")
+        numbers = {fold(item): number for number, item in enumerate(items)}
+        item_number = np.array([numbers.get(fold(name), -1) for name in item_names])[codes]
+        listed = item_number >= 0
+        repeated = pd.Index(item_number * MAX_STUDENTS + student).duplicated() & listed
+        table.refuse(self.item, repeated, "An earlier row has the same student and item. Keep one response.")
         responses, texts = table[self.response].coded()
-        wide = np.full((len(items), students.max() + 1), -1, responses.dtype)
-        wide[columns[listed], students[listed]] = responses[listed]
+        wide = np.full((len(items), student.max() + 1), -1, responses.dtype)
+        wide[item_number[listed], student[listed]] = responses[listed]
         return {item: replace(table[self.response], data=wide[j], values=texts) for j, item in enumerate(items)}

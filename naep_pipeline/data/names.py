@@ -62,12 +62,12 @@ def check_series(names: list[str], where: str, first: int | None = None) -> None
     """Refuse a gap in columns that differ only in one number. With `first`, they must start no later than that."""
     if len(names) < 2 or len({stem(name) for name in names}) > 1:
         return
-    places = zip(*([int(digits) for digits in _DIGITS.findall(name)] for name in names), strict=True)
-    varying = [numbers for numbers in places if len(set(numbers)) > 1]
+    numbers_in_names = [[int(digits) for digits in _DIGITS.findall(name)] for name in names]
+    varying = [numbers for numbers in zip(*numbers_in_names, strict=True) if len(set(numbers)) > 1]
     if len(varying) != 1:
         return
     series = sorted(zip(varying[0], names, strict=True))
-    previous = series[0][0] - 1 if first is None else first - 1
+    previous = (min(varying[0]) if first is None else first) - 1
     for number, name in series:
         if number > previous + 1:
             raise InputError(

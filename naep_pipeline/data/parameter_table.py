@@ -15,8 +15,9 @@ from naep_pipeline.items.conventions import LANDMARKS, in_standard_columns, with
 def read_parameter_table(path: Path | str | InputFrame, *more: str) -> pd.DataFrame:
     """The table as its author wrote it, with the items' names in `item`. `more` are further columns to expect."""
     table = with_item_column(read_table(path, [*LANDMARKS, *more]), str(path))
-    filled = table.notna().sum(axis=1)
-    return table[(filled > 1) | (filled[::-1].cummax()[::-1] > 1)]  # a lone cell under the table is a note
+    is_full_row = table.notna().sum(axis=1) > 1
+    up_to_last_full_row = is_full_row[::-1].cummax()[::-1]  # a lone cell under the table is a note
+    return table[up_to_last_full_row]
 
 
 def read_bank(path: Path | InputFrame, models: Mapping[str, str | None]) -> tuple[pd.DataFrame, list[str]]:

@@ -21,15 +21,16 @@ def classify_blanks(
     items: Sequence[Item],
     table: Table,
     booklet: str | None,
-    places: Integers,
+    jurisdiction: Integers,
     options: ScoringOptions,
 ) -> None:
     """Fill in `status: (n_items, n_students)` within each timed session that a student began.
 
-    An item that is blank throughout a jurisdiction (`places`) was not given there.
+    An item that is blank throughout a jurisdiction was not given there.
     """
-    for row in status:
-        row[(np.bincount(places, row != BLANK) == 0)[places]] = Status.NOT_PRESENTED
+    for of_item in status:
+        never_given = np.bincount(jurisdiction, of_item != BLANK) == 0
+        of_item[never_given[jurisdiction]] = Status.NOT_PRESENTED
     for students, rows in _sessions(status, items, table, booklet, options):
         cells = np.ix_(np.array(rows, int), students)
         session = status[cells]

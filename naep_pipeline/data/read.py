@@ -44,16 +44,16 @@ def read_assessment(
     """Read, join, check and score the files. One `InputError` lists every fault found, one a line."""
     problems = Problems()
     with problems.noted():
-        listed, encodings = [], {}
+        listed: list[Item] = []
+        encodings: dict[str, str] = {}
         if items:
             with problems.noted():
                 refuse_unused_keys([items.table], items)
                 item_file = open_file(items.table, [*HEADERS, *ITEM_HEADERS], items)
                 listed, encodings = parse_item_table(item_file, problems), dict(item_file.encodings)
                 if known and listed:
-                    listed = with_known_models(
-                        listed, known({item.name: item.model or ("3PL" if item.options else None) for item in listed})
-                    )
+                    models = {item.name: item.model or ("3PL" if item.options else None) for item in listed}
+                    listed = with_known_models(listed, known(models))
         names = [item.name for item in listed]
         roles = [data.jurisdiction, design.weight, design.stratum, design.unit, design.school]
         expected = [*names, *as_list(data.id), *filter(None, roles), *columns.categorical, *columns.continuous]
@@ -109,16 +109,18 @@ def _assemble(
     chosen = select_columns(available, source.keyed, items, roles, data, design, columns, problems)
     declared = partial(declare, names=available, chosen=chosen, data=data, problems=problems)
     table, matches = gather(source, joins, chosen, declared, problems)
-    for name in [*chosen.id, *(column for role, column in chosen.single.items() if role != "weight")]:
+    identifiers = [*chosen.id, *(column for role, column in chosen.single.items() if role != "weight")]
+    for name in identifiers:
         with problems.noted():
             table.columns[name] = read_identifiers(table, name, name in chosen.as_given)
+
     kept, exclusions = exclude(table, chosen, data, problems)
     rows = np.flatnonzero(kept)
-    ids = identify(table, [], rows)
+    ids = identify(table, [], rows)  # row numbers, which stand in if the ids are at fault
     with problems.noted():
         ids = identify(table, chosen.id, rows)
-    order = ids.argsort()
-    rows, index = rows[order], ids[order]
+    by_id = ids.argsort()
+    rows, index = rows[by_id], ids[by_id]
     table = table.take(rows)
 
     jurisdiction = pd.Categorical.from_codes(np.zeros(len(table), np.int8), [ALL])
@@ -131,6 +133,7 @@ def _assemble(
     supplied = {scale: _plausible_values(table, names, chosen, problems) for scale, names in chosen.values.items()}
     categorical = {variable: name for variable, name in chosen.background.items() if name not in chosen.continuous}
     codes, codebook = document(table, categorical, index)
+
     table.keep_only([*chosen.items.values(), *chosen.single.values()])
     scored = score_responses(table, items, chosen, jurisdiction, scoring, design.preset, index, problems)
     problems.refuse()
@@ -149,9 +152,9 @@ def _assemble(
 
 
 def _descriptions(source: Source, joins: Sequence[Join], chosen: Selection) -> dict[str, str]:
-    known = {name: join.source.descriptions.get(own) for join in joins for name, own in join.offered().items()}
-    known |= source.descriptions
-    return {variable: text for variable, name in chosen.background.items() if (text := known.get(name))}
+    joined = {name: join.source.descriptions.get(header) for join in joins for name, header in join.offered().items()}
+    described = joined | dict(source.descriptions)
+    return {variable: text for variable, name in chosen.background.items() if (text := described.get(name))}
 
 
 def _jurisdiction(table: Table, name: str) -> pd.Categorical:
@@ -176,9 +179,10 @@ def _background(table: Table, chosen: Selection, problems: Problems) -> dict[str
 
 
 def _plausible_values(table: Table, names: list[str], chosen: Selection, problems: Problems) -> Floats:
-    known = len(problems)
+    earlier_faults = len(problems)
     values = read_matrix(table, names, "Leave out the students without plausible values under [data] keep.", problems)
-    if len(problems) == known and chosen.as_given.isdisjoint(names):  # the user's word for one value holds for all
+    vouched_for = not chosen.as_given.isdisjoint(names)  # the user's word for one value holds for all
+    if len(problems) == earlier_faults and not vouched_for:
         with problems.noted():
             by_value = np.ascontiguousarray(values.T)
             for name, numbers in zip(names, by_value, strict=True):

@@ -28,25 +28,26 @@ _FITS_LOOSELY = (0.4, 2.5)  # one jurisdiction among several, or a bootstrap
 def read_sample(
     table: Table, chosen: Selection, design: DesignOptions, jurisdiction: pd.Categorical, problems: Problems
 ) -> Sample:
-    known = len(problems)
-    names = chosen.single
+    """Read the weights and the design's codes, and check the replicates once the weights are sound."""
+    earlier_faults, names = len(problems), chosen.single
     weight = _weights(table, [names["weight"]], problems)[:, 0] if "weight" in names else np.ones(len(table))
     replicates = _weights(table, chosen.replicates, problems) if chosen.replicates else None
-    if len(problems) == known and "weight" in names and names["weight"] not in chosen.as_given:
+    if len(problems) == earlier_faults and "weight" in names and names["weight"] not in chosen.as_given:
         with problems.noted():
             refuse_swamping(table, names["weight"], weight, jurisdiction)
-    sound = len(problems) == known and ("weight" in names or not design.weight)
-    groups: dict[str, Integers] = {}
-    for role in names.keys() & {"stratum", "unit", "school"}:
-        groups[role] = table[names[role]].groups()[0].astype(np.int64)
-    for role in sorted(groups):
+    weights_are_sound = len(problems) == earlier_faults and ("weight" in names or not design.weight)
+
+    codes: dict[str, Integers] = {}
+    for role in (role for role in ("school", "stratum", "unit") if role in names):
+        codes[role] = table[names[role]].groups()[0].astype(np.int64)
         with problems.noted():
-            table.refuse(names[role], groups[role] < 0, f"Give every student a {role}.")
-    if "school" in groups:
-        within = jurisdiction.codes.astype(np.int64) * len(table) + groups["school"]
-        groups["school"] = np.unique(within, return_inverse=True)[1]
-    sample = Sample(weight, replicates, **groups)
-    if replicates is not None and sound:
+            table.refuse(names[role], codes[role] < 0, f"Give every student a {role}.")
+    if "school" in codes:  # ids may restart in each jurisdiction
+        jurisdiction_and_school = jurisdiction.codes.astype(np.int64) * len(table) + codes["school"]
+        codes["school"] = np.unique(jurisdiction_and_school, return_inverse=True)[1]
+    sample = Sample(weight, replicates, **codes)
+
+    if replicates is not None and weights_are_sound:
         with problems.noted():
             _check_replicates(weight, replicates, design, jurisdiction)
             if chosen.as_given.isdisjoint(chosen.replicates):
@@ -92,32 +93,41 @@ def _check_replicates(weight: Floats, replicates: Floats, design: DesignOptions,
         raise InputError(f"Replicate weight {column + 1} of {count} is 0 for every student. Check its column.")
     if design.multiplier or not method:
         return
-    kept = 0.5 if design.fay_factor is None else design.fay_factor
-    multiplier = {"jk2": 1, "jk2-full": 0.5, "jk1": 1 - 1 / count, "fay": 1 / (count * (1 - kept) ** 2)}
-    places = {"": np.arange(len(weight))}
+    fay_factor = 0.5 if design.fay_factor is None else design.fay_factor
+    multipliers = {"jk2": 1, "jk2-full": 0.5, "jk1": 1 - 1 / count, "fay": 1 / (count * (1 - fay_factor) ** 2)}
+    multiplier = multipliers.get(method, 1 / count)
+    _check_factors(weight, replicates, np.arange(len(weight)), method, multiplier, jurisdiction=None)
     if len(jurisdiction.categories) > 1:
-        places |= {
-            f" of {name}": np.flatnonzero(jurisdiction.codes == j) for j, name in enumerate(jurisdiction.categories)
-        }
-    for place, rows in places.items():
-        rows = rows[:: 1 + len(rows) // _INSPECTED]
-        factors = replicates[rows] / weight[rows, None]
-        spread = np.square(factors - 1).sum(axis=1)
-        moved = spread > _MOVED
-        where = f'The {count} replicate weights{place} do not fit method = "{method}"'
-        if not moved.any():
-            if place:
-                continue  # a census
+        for code, name in enumerate(jurisdiction.categories):
+            _check_factors(weight, replicates, np.flatnonzero(jurisdiction.codes == code), method, multiplier, name)
+
+
+def _check_factors(
+    weight: Floats, replicates: Floats, rows: Integers, method: str, multiplier: float, jurisdiction: str | None
+) -> None:
+    """Check the ratios of replicate to full weight in these rows: one jurisdiction's, or the whole sample's."""
+    count, whole_sample = replicates.shape[1], jurisdiction is None
+    place = "" if whole_sample else f" of {jurisdiction}"
+    where = f'The {count} replicate weights{place} do not fit method = "{method}"'
+    rows = rows[:: 1 + len(rows) // _INSPECTED]
+    factors = replicates[rows] / weight[rows, None]
+    squares = np.square(factors - 1).sum(axis=1)
+    moved = squares > _MOVED
+    if not moved.any():
+        if whole_sample:
             raise InputError(f"{where}: they hardly differ from the full weight. Check [design] replicate_weights.")
-        variance = multiplier.get(method, 1 / count) * np.median(spread[moved])
-        low, high = _FITS_LOOSELY if place or method == "bootstrap" else _FITS
-        raised = np.mean(factors[moved].max(axis=1) > 1.25)
-        paired_as_single = method == "jk1" and count > 8 and raised > 0.3 and not place
-        single_as_paired = method == "jk2" and raised < 0.1 and not place
-        if not low < variance < high or paired_as_single or single_as_paired:
-            smallest, largest = np.median(np.sort(factors[moved])[:, [0, -1]], axis=0)
-            effect = "" if low < variance < high else f", so variances would be {variance:.2g} times their size"
-            raise InputError(
-                f"{where}: a typical student's run from {smallest:.2g} to {largest:.2g} times the full weight{effect}. "
-                "Check method, fay_factor and weight under [design], or state the survey's own multiplier there."
-            )
+        return  # a census
+    variance = multiplier * np.median(squares[moved])
+    low, high = _FITS if whole_sample and method != "bootstrap" else _FITS_LOOSELY
+    fits = low < variance < high
+    # Both jackknives have a variance of 1, but only the paired one doubles a weight.
+    share_raised = np.mean(factors[moved].max(axis=1) > 1.25)
+    paired_as_single = method == "jk1" and count > 8 and share_raised > 0.3
+    single_as_paired = method == "jk2" and share_raised < 0.1
+    if not fits or (whole_sample and (paired_as_single or single_as_paired)):
+        smallest, largest = np.median(factors[moved].min(axis=1)), np.median(factors[moved].max(axis=1))
+        effect = "" if fits else f", so variances would be {variance:.2g} times their size"
+        raise InputError(
+            f"{where}: a typical student's run from {smallest:.2g} to {largest:.2g} times the full weight{effect}. "
+            "Check method, fay_factor and weight under [design], or state the survey's own multiplier there."
+        )

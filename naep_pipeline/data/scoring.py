@@ -172,9 +172,8 @@ def _with_layout_key(item: Item, column: Column) -> Item:
 def _choices(item: Item) -> dict[str, int]:
     """The options of an item with a key, counted from 1: letters if the key is a letter, else numbers."""
     numbers = range(1, (item.options or 0) + 1)
-    return dict(
-        zip(ascii_uppercase if item.key and item.key[0].isalpha() else map(str, numbers), numbers, strict=False)
-    )
+    names = ascii_uppercase if item.key and item.key[0].isalpha() else map(str, numbers)
+    return dict(zip(names, numbers, strict=False))
 
 
 def _meanings(item: Item, column: Column, options: ScoringOptions) -> dict[str, int]:
@@ -211,6 +210,7 @@ def _meaning(value: str, meanings: dict[str, int], item: Item, column: Column) -
 
 
 def _is_raw(item: Item) -> bool:
+    """Whether the item's column holds answers or codes, and not scores."""
     return bool(item.key or _scores(item))
 
 
@@ -239,6 +239,7 @@ def _unknown_code(item: Item, values: list[str]) -> str:
 
 
 def _with_range(item: Item, highest_seen: int) -> Item:
+    """The item with its highest score and its model, from the item table or else from the data."""
     declared = max(item.recode.values() or _scores(item) or [1 if item.key else 0])
     top = item.max_score or declared or max(highest_seen, 1)
     if item.options and top > 1 and not (declared or item.max_score or item.model):
@@ -256,6 +257,7 @@ def _with_range(item: Item, highest_seen: int) -> Item:
 
 
 def _credit_non_response(scores: Floats, status: Integers, item: Item, options: ScoringOptions) -> None:
+    """Score one item's omitted and not-reached responses, in place."""
     status[status == BLANK] = Status.NOT_PRESENTED
     omitted = status == Status.OMITTED.value
     fractional = options.omitted == "fractional" and item.max_score == 1

@@ -27,8 +27,10 @@ class Selection:
     """Column names as the files spell them. What could not be found is left out.
 
     single: the columns of `jurisdiction`, `booklet`, `weight`, `stratum`, `unit` and `school`.
+    values: the columns of each scale's plausible values.
     items: the column of each item.
     background: the column of each variable, by its name in the results.
+    keep: the column of each key of `[data] keep`.
     as_given: the columns whose odd-looking values the user vouches for.
     """
 
@@ -44,7 +46,8 @@ class Selection:
 
     def numeric(self) -> list[str]:
         weight = [name for role, name in self.single.items() if role == "weight"]
-        return [*weight, *self.replicates, *self.continuous, *(name for set_ in self.values.values() for name in set_)]
+        plausible_values = [name for names in self.values.values() for name in names]
+        return [*weight, *self.replicates, *self.continuous, *plausible_values]
 
     def needed(self) -> list[str]:
         groups = (self.single, self.items, self.background, self.keep)
@@ -62,10 +65,10 @@ def select_columns(
     problems: Problems,
 ) -> Selection:
     """Match every name of the spec to the `available` columns. `keyed` ones are items according to their layout."""
-
     present, folded = set(available), set(map(fold, available))
 
     def find(patterns: str | Sequence[str] | None, where: str, among: Sequence[str] = available) -> list[str]:
+        """The columns that match. A pattern looks only `among` these."""
         found = []
         for pattern in as_list(patterns):
             with problems.noted():
@@ -73,6 +76,7 @@ def select_columns(
         return list(dict.fromkeys(found))
 
     def find_each(names: Sequence[str], where: str) -> dict[str, str]:
+        """The one column of each name."""
         absent = [name for name in names if fold(name) not in folded]
         if len(absent) > _MOST_NAMED:
             problems.append(f"{where} names {listing(absent)}, but no column matches them. Check the file and names.")
@@ -87,10 +91,11 @@ def select_columns(
         where = f"[{_SPEC_TABLES.get(role, 'design')}] {role}"
         for column in find_each(as_list(name), where).values():
             single[role] = column
-    others = [name for name in available if name != single.get("weight")]
-    replicates = find(design.replicate_weights, "[design] replicate_weights", others)
+
+    besides_weight = [name for name in available if name != single.get("weight")]
+    replicates = find(design.replicate_weights, "[design] replicate_weights", besides_weight)
     with problems.noted():
-        _check_replicate_names(replicates, others)
+        _check_replicate_names(replicates, besides_weight)
     values = {}
     for scale, patterns in columns.plausible_values.items():
         where = f"[scales] {scale} plausible_values"
@@ -98,10 +103,12 @@ def select_columns(
         with problems.noted():
             _check_value_names(values[scale], patterns, where)
     item_columns = find_each([item.name for item in items], "The item table")
+
     taken = {*ids, *single.values(), *replicates, *item_columns.values(), *keyed}.union(*values.values())
     free = [name for name in available if name not in taken]
     where = "The list of variables"
     continuous, categorical = find(columns.continuous, where, free), find(columns.categorical, where, free)
+    # A variable that the spec names in full keeps the spec's spelling.
     spelled = {fold(name): name.strip() for name in (*columns.continuous, *columns.categorical)}
     background = {spelled.get(fold(column), column): column for column in categorical + continuous}
     keep = find_each(list(data.keep), "[data] keep")

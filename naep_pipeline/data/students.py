@@ -109,7 +109,8 @@ def identify(table: Table, names: list[str], rows: Integers) -> pd.Index:
         unknown = [values.index(value) for value in part[name].missing if value in values]
         part.refuse(name, np.isin(codes, [-1, *unknown]), "Give every student an id.")
         texts.append(pd.Series(pd.array(values, "str").take(codes)))
-    text = texts[0].str.cat(texts[1:], "-") if texts[1:] else texts[0]
+    first_part, *further_parts = texts
+    text = first_part.str.cat(further_parts, "-") if further_parts else first_part
     plain = text.str.fullmatch(_PLAIN_INTEGER).all()
     ids = pd.Index(text.astype("int64[pyarrow]").to_numpy(np.int64) if plain else text, name="id")
     if not ids.is_unique:
@@ -164,6 +165,5 @@ def document(table: Table, variables: Mapping[str, str], index: pd.Index) -> tup
         coded[variable] = pd.Categorical.from_codes(codes, pd.Index(values, "str"), validate=False)
         known = dict.fromkeys([*values, *column.labels, *sorted(column.missing)])
         entries += [(variable, code, column.labels.get(code), code in column.missing) for code in known]
-    return pd.DataFrame(coded, index, copy=False), pd.DataFrame(
-        entries, columns=["variable", "code", "label", "missing"]
-    )
+    codebook = pd.DataFrame(entries, columns=["variable", "code", "label", "missing"])
+    return pd.DataFrame(coded, index, copy=False), codebook

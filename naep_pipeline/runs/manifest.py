@@ -47,7 +47,9 @@ def describe_run(
         "unused_fixed_items": unused_fixed_items(spec, assessment),
         "joins": _records(assessment.joins),
         "design": build_replicates(assessment, spec.design).design.model_dump(mode="json"),
-        "scales": {name: {"slope": pair[0], "intercept": pair[1]} for name, pair in values.constants.items()},
+        "scales": {
+            name: {"slope": slope, "intercept": intercept} for name, (slope, intercept) in values.constants.items()
+        },
         "convergence": convergence,
         "stage_keys": stages.keys,
         "reused": stages.reused,
@@ -59,9 +61,9 @@ def unused_fixed_items(spec: Spec, assessment: Assessment) -> list[str]:
     """The items of `[calibration] fixed` that the test does not hold."""
     if spec.items is None or spec.calibration.fixed is None:
         return []
-    return read_bank(
-        spec.calibration.fixed, dict(zip(assessment.items["item"], assessment.items["model"], strict=True))
-    )[1]
+    models = dict(zip(assessment.items["item"], assessment.items["model"], strict=True))
+    _, unused = read_bank(spec.calibration.fixed, models)
+    return unused
 
 
 def hash_inputs(spec: Spec) -> dict[str, str]:

@@ -180,6 +180,7 @@ def rounding_of(run: Run, protect_below: int) -> Rounding:
     at_hand = {str(each.spec.year): each for each in (run, *run.earlier_runs)}
     parts = []
     for year in years:
+        # A table without years is of the latest.
         held = (name for name in ROW_KEYS if name in run.tables and ("year" in run.tables[name] or year == years[-1]))
         tables = {name: of_year(run.tables[name], year) for name in held}
         if source := at_hand.get(str(year)) or _saved_year(run, year):
@@ -201,10 +202,10 @@ def _saved_year(run: Run, year: int | str | None) -> Run | None:
         earlier = load_run(path.parent)
     except InputError:
         return None
-    runs = [
-        each for each in (earlier, *earlier.earlier_runs) if each.spec.year is None or str(each.spec.year) == str(year)
-    ]
-    return runs[0] if runs else _saved_year(earlier, year)
+    for each in (earlier, *earlier.earlier_runs):
+        if each.spec.year is None or str(each.spec.year) == str(year):
+            return each
+    return _saved_year(earlier, year)
 
 
 def of_year(table: pd.DataFrame, year: int | str | None) -> pd.DataFrame:

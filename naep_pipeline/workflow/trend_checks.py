@@ -28,7 +28,7 @@ def follow(
         names = _scales(assessment)
         problems = list(_changed_definitions(spec, earlier, names, _scales(before)))
         spec = spec.model_copy(update={"scales": _inherited(spec, earlier, names)})
-        problems += [*_published_errors(spec, names, years), *_untied(spec, assessment, earlier, before)]
+        problems += [*_published_errors(spec, names, years), *_link_faults(spec, assessment, earlier, before)]
     if problems:
         raise InputError("\n".join(f"In linking {spec.year} to {years[-1]}: {problem}" for problem in problems))
     return spec, assessment
@@ -48,6 +48,7 @@ def _without(assessment: Assessment, items: list[str]) -> Assessment:
 
 
 def _inherited(spec: Spec, earlier: Spec, names: list[str]) -> dict[str, ScaleOptions]:
+    """The earlier year's scales. Where either year supplies its values, only the weight and limits carry over."""
     scales = dict(spec.scales)
     for name, scale in earlier.scales.items():
         if name in names:
@@ -93,12 +94,13 @@ def _changed_definitions(spec: Spec, earlier: Spec, names: list[str], before: li
         old = getattr(earlier.report, key)
         for name, value in getattr(spec.report, key).items():
             was = old.get(name, value)
-            if set(value) != set(was) if isinstance(value, list) else value != was:
+            changed = set(value) != set(was) if isinstance(value, list) else value != was
+            if changed:
                 yield f"[report] {key} has {name} = {value}, but it was {was}. Keep it, or give it a new name."
 
 
 def _published_errors(spec: Spec, names: list[str], years: list[int | str]) -> Iterator[str]:
-    scales = [COMPOSITE] * any(scale.weight for scale in spec.scales.values()) + names
+    scales = [COMPOSITE, *names] if any(scale.weight for scale in spec.scales.values()) else names
     for error in (spec.trend.linking_error, *spec.trend.linking_error_since.values()):
         if isinstance(error, dict) and set(error) != set(scales):
             yield f"a linking error is given for {', '.join(error)}. Give one for each of {', '.join(scales)}."
@@ -107,7 +109,7 @@ def _published_errors(spec: Spec, names: list[str], years: list[int | str]) -> I
             yield f"[trend] linking_error_since names {year}, which is not a year of the run before {years[-1]}."
 
 
-def _untied(spec: Spec, assessment: Assessment, earlier: Spec, before: Assessment) -> Iterator[str]:
+def _link_faults(spec: Spec, assessment: Assessment, earlier: Spec, before: Assessment) -> Iterator[str]:
     if spec.trend.method == "equivalent-samples":
         return
     if spec.items is None:
@@ -135,7 +137,9 @@ def _unfit_anchors(spec: Spec, assessment: Assessment, before: Assessment) -> It
                 "under [trend] split."
             )
     units = anchor_units(assessment, spec.trend.unit)
-    counts = pd.Series([units.get(name, (name,)) for name in anchors], anchors, object).groupby(new["scale"]).nunique()
+    # An anchor in no unit is one by itself. The tuple keeps it apart from a unit of the same name.
+    unit_of = pd.Series([units.get(name, (name,)) for name in anchors], anchors, object)
+    counts = unit_of.groupby(new["scale"]).nunique()
     for scale in _scales(assessment):
         if scale not in counts:
             yield (

@@ -22,15 +22,13 @@ _MANY_VALUES = 100  # from here on, a variable is too fine for one value to be m
 def refuse_codes(table: Table, name: str, numbers: Floats, plausible_values: bool = False) -> None:
     """Refuse values that stand apart from a column's other numbers as codes do, whatever their labels say."""
     values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
-    usual = np.abs(values - np.rint(values)) < 0.11  # a quick first cut
-    usual[usual] = np.isin(values[usual].astype(np.float32), _USUAL) | ((values[usual] == 0) & plausible_values)
-    if 9 not in values:  # 7 and 8 are codes only beside it
-        usual &= (values != 7) & (values != 8)
-    if np.count_nonzero(~usual) == 0:
+    code_like = _like_codes(values, plausible_values)
+    if code_like.all():
         return
-    high = _set_apart(values, counts, usual & (values > 0))
-    low = _set_apart(-values[::-1], counts[::-1], (usual & (values <= 0))[::-1])[::-1]
-    if not len(codes := values[high | low | _heaped(values, counts, usual)]):
+    at_top = _set_apart(values, counts, code_like & (values > 0))
+    at_bottom = _set_apart(-values[::-1], counts[::-1], (code_like & (values <= 0))[::-1])[::-1]
+    codes = values[at_top | at_bottom | _heaped(values, counts, code_like)]
+    if not len(codes):
         return
     coded = np.isin(numbers, codes)
     remedy = f"If it marks missing data, list it under [data] missing, as in missing = {{ {name} = [CODE] }}."
@@ -55,24 +53,38 @@ def refuse_mixed_metrics(names: list[str], values: Floats) -> None:
         )
 
 
-def _set_apart(values: Floats, counts: Integers, usual: Booleans) -> Booleans:
+def _like_codes(values: Floats, plausible_values: bool) -> Booleans:
+    """Which values are among those in common use as codes. Among plausible values, 0 is one too."""
+    code_like = np.abs(values - np.rint(values)) < 0.11  # a quick first cut
+    near_whole = values[code_like]
+    code_like[code_like] = np.isin(near_whole.astype(np.float32), _USUAL) | ((near_whole == 0) & plausible_values)
+    if 9 not in values:  # 7 and 8 are codes only beside it
+        code_like &= (values != 7) & (values != 8)
+    return code_like
+
+
+def _set_apart(values: Floats, counts: Integers, code_like: Booleans) -> Booleans:
     """Which of the ascending distinct values are the few at the top that a gap sets apart from the rest."""
     apart, total = np.zeros(len(values), bool), counts.sum()
-    for first in range(max(len(values) - _MOST_CODES, 1), len(values)):
+    for first in range(max(len(values) - _MOST_CODES, 1), len(values)):  # the lowest of the suspected codes
         rest, gap, students = values[:first], values[first] - values[first - 1], counts[first:].sum()
-        if not usual[first:].all():  # any value that recurs is a code, if it is far enough out
-            apart[first:] |= first > 2 and counts[first:].max() >= 3 and gap > 5 * np.ptp(rest) and students < total / 2
+        if not code_like[first:].all():  # any value that recurs is a code, if it is far enough out
+            recurs, far_out = counts[first:].max() >= 3, len(rest) > 2 and gap > 5 * np.ptp(rest)
+            apart[first:] |= recurs and far_out and students < total / 2
         elif students < _GROUP_SHARE * total or abs(values[first]) >= 9:  # else it is a group, such as grade 8
-            steps = gap / (np.median(np.diff(rest)) if first > 1 else 1.0)
-            sds = gap / max(float(np.sqrt(np.cov(rest, fweights=counts[:first], ddof=0))), 1e-12)
-            is_common = students >= max(5, total / 100) and 2 < first <= _MANY_VALUES
-            apart[first:] |= (is_common and steps >= 2) or (steps >= 4 and sds > (1 if students > 1 else 3))
+            usual_step = np.median(np.diff(rest)) if len(rest) > 1 else 1.0
+            sd = max(float(np.sqrt(np.cov(rest, fweights=counts[:first], ddof=0))), 1e-12)
+            is_common = students >= max(5, total / 100) and 2 < len(rest) <= _MANY_VALUES
+            is_outlying = gap / usual_step >= 4 and gap / sd > (1 if students > 1 else 3)
+            apart[first:] |= (is_common and gap / usual_step >= 2) or is_outlying
     return apart
 
 
-def _heaped(values: Floats, counts: Integers, usual: Booleans) -> Booleans:
-    """Codes of 77 and up that are far commoner than any other value. Scores also heap at a limit that they run into."""
-    heaped = usual & (np.abs(values) >= 77) & (counts >= 5 * counts[~usual].max()) & (len(values) > _MANY_VALUES)
-    if heaped[-1]:
-        heaped[-1] = values[-1] - values[-2] > values[-2] - values[-12]
+def _heaped(values: Floats, counts: Integers, code_like: Booleans) -> Booleans:
+    """Codes of 77 and up that are far commoner than any other value of a fine variable."""
+    if len(values) <= _MANY_VALUES:
+        return np.zeros(len(values), bool)
+    heaped = code_like & (np.abs(values) >= 77) & (counts >= 5 * counts[~code_like].max())
+    # Scores also heap at a limit that they run into, so the highest must lie further out than ten steps below it span.
+    heaped[-1] &= values[-1] - values[-2] > values[-2] - values[-12]
     return heaped

@@ -26,11 +26,13 @@ def refuse_stray_blanks(blank: Booleans, given: Booleans, jurisdiction: pd.Categ
     rates = {}
     for code, name in enumerate(jurisdiction.categories):
         rows = np.flatnonzero(jurisdiction.codes == code)
-        expected = given[:, rows][companion]
-        used = paired & expected.any(axis=1) & given[:, rows].any(axis=1)
+        own = given[:, rows]
+        expected = own[companion]  # a student who was given an item's companion was given the item too
+        used = paired & expected.any(axis=1) & own.any(axis=1)
         if used.any():
             by_item = np.sort((blank[:, rows] & expected)[used].sum(axis=1) / expected[used].sum(axis=1))
-            rates[name] = by_item[: len(by_item) - len(by_item) // 10].mean()  # some items are withdrawn for some
+            withdrawn = len(by_item) // 10  # the worst tenth, as some items are withdrawn for some students
+            rates[name] = by_item[: len(by_item) - withdrawn].mean()
     usual = np.quantile(list(rates.values()) or [0], 0.25, method="lower")
     if high := [f"{name} ({rate:.1%})" for name, rate in rates.items() if rate > _STRAY_RATE + 3 * usual]:
         raise InputError(
@@ -52,8 +54,9 @@ def refuse_unkeyed_answers(scores: Floats, names: Sequence[str], assumed: Boolea
     total, unrelated = standard.sum(axis=1), []
     for j in np.flatnonzero(assumed & (standard.count() >= 100)).tolist():
         with np.errstate(divide="ignore", invalid="ignore"):
-            if standard[j].corr(total - standard[j]) < _UNRELATED:
-                unrelated.append(names[j])
+            item_rest_correlation = standard[j].corr(total - standard[j])
+        if item_rest_correlation < _UNRELATED:
+            unrelated.append(names[j])
     if len(unrelated) >= max(3, assumed.sum() / 4):
         raise InputError(
             f"Items {listing(unrelated)} have values above 1 that do not rise with the other items, as the numbers of "

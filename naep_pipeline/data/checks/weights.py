@@ -25,11 +25,12 @@ def refuse_swamping(table: Table, name: str, weight: Floats, jurisdiction: pd.Ca
         ordered = np.sort(weight[inside])[::-1]
         if len(ordered) >= _FEWEST_WEIGHTS and (count := _swamping(ordered)):
             held, who = ordered[:count].sum(), "One student holds" if count == 1 else f"These {count} students hold"
-            locally = f", and {held / ordered.sum():.0%} of that of jurisdiction {place}"
+            several = len(jurisdiction.categories) > 1
+            locally = f", and {held / ordered.sum():.0%} of that of jurisdiction {place}" if several else ""
             table.refuse(
                 name,
                 inside & (weight >= ordered[count - 1]),
-                f"{who} {held / weight.sum():.0%} of the weight{locally * (len(jurisdiction.categories) > 1)}, where "
+                f"{who} {held / weight.sum():.0%} of the weight{locally}, where "
                 f"the median is {np.median(ordered):.4g}. Correct it or, if it is right, set "
                 f'[data] as_given = ["{name}"].',
             )
@@ -37,11 +38,14 @@ def refuse_swamping(table: Table, name: str, weight: Floats, jurisdiction: pd.Ca
 
 def _swamping(ordered: Floats) -> int:
     """How many of these falling weights swamp the rest."""
-    shares, count = ordered / ordered.sum(), np.arange(1, len(ordered) // 10 + 1)
-    gaps = ordered[count - 1] / ordered[count]
-    apart = gaps > np.where(count <= 1 + len(ordered) // 100, _WEIGHT_GAP, _CERTAIN_GAP)
+    shares = ordered / ordered.sum()
     alone = np.count_nonzero((shares > _SWAMPING_SHARE) & (ordered > _WEIGHT_GAP * np.median(ordered)))
-    return int(count[apart & (shares.cumsum()[count - 1] > _SWAMPING_SHARE)].max(initial=alone))
+    # Together, the largest few may do so too, where a gap sets them apart from the next.
+    few = np.arange(1, len(ordered) // 10 + 1)
+    gap_to_next = ordered[few - 1] / ordered[few]
+    least_gap = np.where(few <= 1 + len(ordered) // 100, _WEIGHT_GAP, _CERTAIN_GAP)
+    together = (gap_to_next > least_gap) & (shares.cumsum()[few - 1] > _SWAMPING_SHARE)
+    return int(few[together].max(initial=alone))
 
 
 def refuse_stray_replicates(table: Table, names: list[str], weight: Floats, replicates: Floats) -> None:
@@ -61,7 +65,7 @@ def refuse_cut_short(table: Table, names: list[str], sample: Sample, jurisdictio
     assert sample.replicate_weights is not None
     weights, places = sample.replicate_weights, jurisdiction.codes.astype(np.int64)
     moved = (weights.max(axis=1) > (1 + _STEP) * sample.weight) | (weights.min(axis=1) < (1 - _STEP) * sample.weight)
-    sampled = (np.bincount(places + 1, moved) > 0)[places + 1]
+    sampled = (np.bincount(places, moved) > 0)[places]
     unmoved = sampled & ~moved
     if sample.stratum is not None and sample.school is not None and unmoved.any():
         schools = pd.Series(sample.school).groupby([places, sample.stratum]).transform("nunique")

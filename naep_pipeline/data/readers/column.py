@@ -17,12 +17,17 @@ from naep_pipeline.data.names import natural
 
 NO_NUMBER = frozenset({"NA", "NaN", "nan", ".", "#N/A", "#NULL!"})  # how R, Stata and Excel write a missing number
 _NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
-_CONVENTIONS = [  # for each decimal mark, the numbers that may be written with it, and how to make them plain
-    (re.compile(rf"[+-]?([1-9][0-9]{{0,2}}([{groups}][0-9]{{3}})+|[0-9]*)([{mark}][0-9]+)?([eE][+-]?[0-9]+)?"), plain)
-    for mark, groups in ((".", ", '"), (",", ". '"))
-    for plain in [str.maketrans(mark, ".", groups)]
-]
 _WHOLE = re.compile(r"-?[0-9]+\.0+")
+
+
+def _convention(decimal_mark: str, thousands_marks: str) -> tuple[re.Pattern[str], dict[int, int | None]]:
+    """The numbers that may be written with these marks, and the translation that makes them plain."""
+    whole_part = rf"[1-9][0-9]{{0,2}}([{thousands_marks}][0-9]{{3}})+|[0-9]*"
+    pattern = re.compile(rf"[+-]?({whole_part})([{decimal_mark}][0-9]+)?([eE][+-]?[0-9]+)?")
+    return pattern, str.maketrans(decimal_mark, ".", thousands_marks)
+
+
+_CONVENTIONS = [_convention(".", ", '"), _convention(",", ". '")]
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +54,7 @@ class Column:
         """Values that read alike, such as 1, "1.0" and " 1", become one; empty ones become blanks."""
         distinct: dict[str, int] = {}
         places = [distinct.setdefault(text, len(distinct)) if text else -1 for text in map(as_text, values)]
-        return cls(np.array([*places, -1], np.min_scalar_type(-len(distinct) - 1)).take(codes), list(distinct))
+        return cls(_renumbered(codes, places, len(distinct)), list(distinct))
 
     @classmethod
     def of(cls, cells: Any, numeric: bool = False) -> Self:
@@ -80,9 +85,8 @@ class Column:
             return replace(whole, data=np.concatenate([part.data for part in parts]))
         coded = [part.coded() for part in parts]
         places: dict[str, int] = {}
-        maps = [[places.setdefault(value, len(places)) for value in values] for _, values in coded]
-        kind = np.min_scalar_type(-len(places) - 1)
-        data = [np.array([*new, -1], kind).take(codes) for new, (codes, _) in zip(maps, coded, strict=True)]
+        new_places = [[places.setdefault(value, len(places)) for value in values] for _, values in coded]
+        data = [_renumbered(codes, new, len(places)) for new, (codes, _) in zip(new_places, coded, strict=True)]
         return replace(whole, data=np.concatenate(data), values=list(places))
 
     def take(self, rows: Integers, with_blanks: bool = False) -> Self:
@@ -141,10 +145,16 @@ class Column:
             codes, values = self.with_plain_numbers().coded()
             parsed = np.array([*map(as_number, values), np.nan])
             allowed = [value in NO_NUMBER or value in self.missing for value in values]
-            numbers, wrong = parsed.take(codes), (~np.isfinite(parsed) & ~np.array([*allowed, True]))[codes]
+            is_wrong = ~np.isfinite(parsed) & ~np.array([*allowed, True])
+            numbers, wrong = parsed.take(codes), is_wrong[codes]
         if self.missing:
             numbers = np.where(np.isin(numbers, [*map(as_number, self.missing)]), np.nan, numbers)
         return numbers, wrong
+
+
+def _renumbered(codes: Integers, new_places: list[int], count: int) -> Integers:
+    """Each code's new place, in the smallest type that holds `count` of them. A blank's -1 picks the -1 at the end."""
+    return np.array([*new_places, -1], np.min_scalar_type(-count - 1)).take(codes)
 
 
 def _exact_below(values: Any) -> float:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,7 +16,7 @@ import pyarrow.csv
 from naep_pipeline._core.errors import InputError
 from naep_pipeline.data.problems import counted
 from naep_pipeline.data.readers.column import NO_NUMBER, Column, as_number
-from naep_pipeline.data.readers.header import HEADER_ROWS, find_header
+from naep_pipeline.data.readers.header import HEADER_ROWS, Fit, find_header
 from naep_pipeline.data.readers.table import Batch, Source
 from naep_pipeline.data.readers.text import encoding_of, open_text
 
@@ -35,14 +36,9 @@ class DelimitedFile(Source):
             lines = list(islice(text, HEADER_ROWS))
         if "\0" in "".join(lines):
             raise InputError(f"{self.name} is not delimited text. Give it its format's ending, or save it as UTF-8.")
-        readings = []
-        for separator in _SEPARATORS:
-            reader = csv.reader(lines, delimiter=separator)
-            rows = [(reader.line_num, cells) for cells in _rows(reader)] or [(0, [])]
-            fit, header = find_header([cells for _, cells in rows], expected)
-            readings.append((fit, separator, *rows[header]))
-        _, self.separator, self.header_lines, cells = max(readings, key=lambda reading: reading[0])
-        self.names = [_GUARD.sub("", cell.strip()) for cell in cells]
+        header = max((_header(lines, separator, expected) for separator in _SEPARATORS), key=lambda found: found.fit)
+        self.separator, self.header_lines = header.separator, header.last_line
+        self.names = [_GUARD.sub("", cell.strip()) for cell in header.cells]
         if not any(self.names):
             raise InputError(f"{self.name} is empty. Check that the file was saved whole.")
 
@@ -101,7 +97,24 @@ class DelimitedFile(Source):
 def _text(cells: pa.Array) -> Column:
     column = Column.of(cells)
     codes, values = column.coded()
-    return Column.of_codes(codes, [_GUARD.sub("", v) for v in values]) if any(v[0] == "'" for v in values) else column
+    if any(value[0] == "'" for value in values):
+        return Column.of_codes(codes, [_GUARD.sub("", value) for value in values])
+    return column
+
+
+class _Header(NamedTuple):
+    fit: Fit
+    separator: str
+    last_line: int
+    cells: list[str]
+
+
+def _header(lines: list[str], separator: str, expected: Collection[str]) -> _Header:
+    """The likeliest header, if this is the file's separator."""
+    reader = csv.reader(lines, delimiter=separator)
+    rows = [(reader.line_num, cells) for cells in _rows(reader)] or [(0, [])]
+    fit, row = find_header([cells for _, cells in rows], expected)
+    return _Header(fit, separator, *rows[row])
 
 
 def _rows(reader: Iterator[list[str]]) -> Iterator[list[str]]:
@@ -114,7 +127,8 @@ class _DecimalMarks:
     """Reads numbers with either decimal mark, and refuses a file in which a mark may set off thousands instead."""
 
     def __init__(self) -> None:
-        self.certain: dict[tuple[str, str], str] = {}  # an example, by column and mark
+        # An example for each column and mark: of one that must mark decimals, and of one that may not.
+        self.certain: dict[tuple[str, str], str] = {}
         self.doubtful: dict[tuple[str, str], str] = {}
 
     def read(self, name: str, cells: pa.Array, numeric: bool) -> Column:
@@ -136,13 +150,17 @@ class _DecimalMarks:
     def _note(self, name: str, texts: pa.Array) -> None:
         for mark in ".,":
             if (name, mark) not in self.certain and len(marked := texts.filter(pc.match_substring(texts, mark))):
-                plain = marked.filter(pc.invert(pc.match_substring_regex(marked, _GROUPED)))
-                (self.certain if len(plain) else self.doubtful)[name, mark] = (plain or marked)[0].as_py()
+                decimals = marked.filter(pc.invert(pc.match_substring_regex(marked, _GROUPED)))
+                if len(decimals):
+                    self.certain[name, mark] = decimals[0].as_py()
+                else:
+                    self.doubtful[name, mark] = marked[0].as_py()
 
     def check(self, file: str, usual: str) -> None:
         used = {mark for _, mark in self.certain} or {usual}
         for (name, mark), example in self.doubtful.items():
-            if mark not in used or (name, "." if mark == "," else ",") in self.certain:
+            other_mark = "." if mark == "," else ","
+            if mark not in used or (name, other_mark) in self.certain:
                 raise InputError(
                     f"In {file}, {name} holds {example}, where {mark!r} could mark decimals or thousands. Save the "
                     "file without thousands marks, with commas between cells and points for decimals."

@@ -37,15 +37,16 @@ def read_table(path: Path | str | InputFrame, columns: Iterable[str] | None = No
 
 
 def text_frame(source: Source, expected: Collection[str]) -> pd.DataFrame:
+    """`read_table`, of a file that is open."""
+    # In a parameter table, d and D are different columns.
     spelled = {fold(name): name for name in expected if name not in source.names and fold(name) != "d"}
     if "item" in expected and not source.names[0] and {"item", *ITEM_HEADERS}.isdisjoint(map(fold, source.names)):
         source.names[0] = "item"  # R's row names
     table = source.read(filter(None, source.names), max_rows=MAX_STUDENTS)
-    cells = {
-        spelled.pop(fold(name), name): pd.array(values, "str").take(codes, allow_fill=True)
-        for name, column in table.columns.items()
-        for codes, values in [_plain(column).coded()]
-    }
+    cells = {}
+    for name, column in table.columns.items():
+        codes, values = _plain(column).coded()
+        cells[spelled.pop(fold(name), name)] = pd.array(values, "str").take(codes, allow_fill=True)
     return pd.DataFrame(cells)
 
 

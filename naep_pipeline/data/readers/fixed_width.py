@@ -35,25 +35,26 @@ class FixedWidthFile(Source):
     def _records(self) -> Iterator[NDArray[np.uint8]]:
         """Yield `(n_records, width)` characters."""
         width = max(variable.start + variable.width for variable in self.variables.values())
-        done, first = 0, 0
+        lines_read = record_length = 0
         with open_text(self.path, self.encoding) as text:
             self.encodings = {**self.encodings, self.name: encoding_of(text)}
             while lines := text.readlines(_BATCH_CHARACTERS):
                 records = []
-                for number, line in enumerate(lines, done + 1):
+                for number, line in enumerate(lines, lines_read + 1):
                     record = line.rstrip("\n\x1a")
                     if record and not record.isspace():
-                        first = first or len(record)
-                        if len(record) != first or first < width:
+                        record_length = record_length or len(record)
+                        if len(record) != record_length or record_length < width:
                             raise InputError(
                                 f"In {self.name}, line {number} has {len(record)} characters, but a record has "
-                                f"{max(first, width)}. The file is cut short or edited, or {self.layout.name} is not "
-                                "its layout. Copy both again."
+                                f"{max(record_length, width)}. The file is cut short or edited, or {self.layout.name} "
+                                "is not its layout. Copy both again."
                             )
                         records.append(record)
-                done += len(lines)
+                lines_read += len(lines)
                 if records:
-                    yield np.frombuffer("".join(records).encode("latin-1", "replace"), np.uint8).reshape(-1, first)
+                    one_byte_each = "".join(records).encode("latin-1", "replace")
+                    yield np.frombuffer(one_byte_each, np.uint8).reshape(-1, record_length)
 
 
 def _column(records: NDArray[np.uint8], variable: Variable, numeric: bool, verbatim: bool) -> Column:
@@ -80,8 +81,10 @@ def _plain_numbers(cells: NDArray[np.uint8], decimals: int) -> Column | None:
     """Read all cells at once, where each is blank or holds right-justified digits."""
     characters = np.ascontiguousarray(cells.T)
     digits, spaces = characters - np.uint8(ord("0")), characters == ord(" ")
-    if len(digits) > _EXACT_DIGITS or ((digits > 9) & ~spaces).any() or (spaces[1:] > spaces[:-1]).any():
+    has_other_characters, has_space_after_digit = ((digits > 9) & ~spaces).any(), (spaces[1:] > spaces[:-1]).any()
+    if len(digits) > _EXACT_DIGITS or has_other_characters or has_space_after_digit:
         return None
-    numbers = 10.0 ** np.arange(len(digits))[::-1] @ (digits * ~spaces) / 10**decimals
+    place_values = 10.0 ** np.arange(len(digits))[::-1]
+    numbers = place_values @ (digits * ~spaces) / 10**decimals
     numbers[spaces[-1]] = np.nan
     return Column(numbers)

@@ -26,7 +26,8 @@ class Stack(Source):
             where = f"Stacked files need the same columns, if only empty ones. For {source.name}, the spec"
             present = set(source.names)
             own = {name: name if name in present else expand(name, source.names, where)[0] for name in names}
-            numbers, texts = ([own[name] for name in names if name in kind] for kind in (numeric, verbatim))
+            numbers = [own[name] for name in names if name in numeric]
+            texts = [own[name] for name in names if name in verbatim]
             table = source.read(own.values(), numbers, texts)
             self.lengths[number], self.encodings = len(table), {**self.encodings, **source.encodings}
             batch = {name: table[own[name]] for name in names}

@@ -3,9 +3,10 @@
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from python_calamine import CalamineWorkbook, CellError, SheetVisibleEnum
+from python_calamine import CalamineSheet, CalamineWorkbook, CellError, SheetVisibleEnum
 
 from naep_pipeline._core.errors import InputError
 from naep_pipeline.data.problems import listing
@@ -26,15 +27,12 @@ class Workbook(Source):
                 raise InputError(f"{self.name} has no sheet {sheet!r}. Choose from {listing(book.sheet_names)}.")
             visible = [about.name for about in book.sheets_metadata if about.visible == SheetVisibleEnum.Visible]
             sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in ([sheet] if sheet else visible)]
-        found = []
-        for cells in (cells for cells in sheets if cells.height):
-            rows = [[as_text(cell) for cell in row] for row in islice(cells.iter_rows(), HEADER_ROWS)]
-            (hits, _), header = find_header(rows, expected)
-            found.append((hits, cells, header, rows[header]))
-        if not found:
+        tables = [_find_table(sheet, expected) for sheet in sheets if sheet.height]
+        if not tables:
             raise InputError(f"{self.name} is empty. Check that the file was saved whole.")
-        most, self.sheet, self.header, self.names = max(found, key=lambda candidate: candidate[0])
-        if len(rivals := [cells.name for hits, cells, *_ in found if hits == most]) > 1:
+        best = max(tables, key=lambda table: table.expected_names)
+        self.sheet, self.header, self.names = best.sheet, best.header_row, best.names
+        if len(rivals := [table.sheet.name for table in tables if table.expected_names == best.expected_names]) > 1:
             raise InputError(
                 f"In {self.name}, the table could be on any of the sheets {listing(rivals)}. "
                 "Name one with the key sheet, or save it as a file of its own."
@@ -45,6 +43,19 @@ class Workbook(Source):
         while block := list(islice(rows, 1 + _BATCH_CELLS // len(self.names))):
             cells = np.array(block, object)
             yield {name: _column(cells[:, self.names.index(name)], name in numeric) for name in names}
+
+
+class _SheetTable(NamedTuple):
+    sheet: CalamineSheet
+    header_row: int
+    names: list[str]
+    expected_names: int
+
+
+def _find_table(sheet: CalamineSheet, expected: Collection[str]) -> _SheetTable:
+    rows = [[as_text(cell) for cell in row] for row in islice(sheet.iter_rows(), HEADER_ROWS)]
+    fit, header_row = find_header(rows, expected)
+    return _SheetTable(sheet, header_row, rows[header_row], fit.expected_names)
 
 
 def _column(cells: np.ndarray, numeric: bool) -> Column:
