@@ -48,7 +48,18 @@ def reviewed(run: Run, anchors: pd.DataFrame | None, stages: Stages) -> Run:
 
 
 def review_items(spec: Spec) -> dict[str, pd.DataFrame]:
-    """Calibrate and diagnose, with no population model: for a field test, or before a run."""
+    """Calibrate and diagnose, with no population model: for a field test, or before a run.
+
+    Parameters
+    ----------
+    spec
+        As `load_spec` gives it, with `[items]`.
+
+    Returns
+    -------
+    dict of str to DataFrame
+        `item_parameters`, and the tables that `[diagnostics]` asks for.
+    """
     if spec.items is None:
         raise InputError("The spec has no [items], so there is nothing to calibrate. Add the item table.")
     assessment = spec.read_assessment()
@@ -65,7 +76,20 @@ def parameter_table(calibration: Calibration, assessment: Assessment) -> pd.Data
 
 
 def set_standards(run: Run, options: StandardSettingOptions) -> dict[str, pd.DataFrame]:
-    """`item_map` and `ordered_item_booklet`; with ratings, also `cut_scores` and `judge_cuts`."""
+    """Map the items on a reporting scale and, from judges' ratings, set cut scores.
+
+    Parameters
+    ----------
+    run
+        A run with `[items]`.
+    options
+        The scale, the response probability and any ratings, as files or DataFrames.
+
+    Returns
+    -------
+    dict of str to DataFrame
+        `item_map` and `ordered_item_booklet`; with ratings, also `cut_scores` and `judge_cuts`.
+    """
     if run.calibration is None:
         raise InputError("This run took its plausible values from a file and has no items. Use a run with [items].")
     values, scale = run.plausible_values, options.scale or run.main_scale

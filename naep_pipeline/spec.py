@@ -34,6 +34,28 @@ class _Years(Options):
 
 
 class Spec(Options):
+    """One analysis: its data, the options of each stage, and its tables.
+
+    `load_spec` makes one. Each attribute is a key or table of the spec, which docs/spec.md lists and
+    `Spec.model_fields` describes.
+
+    Attributes
+    ----------
+    version, title, seed
+        The spec's format, the report's title and the seed of the plausible values.
+    year, earlier, trend
+        In a trend: this year, the saved run or `Spec` of the year before, and how the two are linked.
+    data, design, items
+        The students' files, the sample design, and the item table with its scoring rules. `items` is None where the
+        data hold plausible values.
+    calibration, conditioning, plausible_values, scales
+        The options of the models, and the reporting scales by name.
+    report, output
+        The tables, and the files that a run writes.
+    diagnostics, standard_setting, direct_estimation, total_error
+        Further analyses. The last three are None unless asked for.
+    """
+
     version: Literal[1] = Field(default=1, description="Of the spec's format.")
     title: str = Field(default="Assessment results", description="Of the report.")
     seed: int = Field(default=0, ge=0, description="Of the plausible values.")
@@ -117,7 +139,18 @@ class Spec(Options):
         return self
 
     def read_assessment(self) -> Assessment:
-        """Read the columns that some stage needs."""
+        """Read, join, check and score the columns that some stage needs.
+
+        Returns
+        -------
+        Assessment
+            Of this spec's own year. `check` also tests it against the models and tables.
+
+        Raises
+        ------
+        InputError
+            With a line for each fault in the data.
+        """
         categorical, continuous = list(self.report.variables), list(self.report.continuous)
         if self.items is not None:
             model = self.conditioning
@@ -146,6 +179,7 @@ class Spec(Options):
         return self.conditioning.model_copy(update={"continuous": continuous})
 
     def calibrate(self, assessment: Assessment) -> Calibration:
+        """Estimate the item parameters under `[calibration]`, with the assessment's weights and jurisdictions."""
         weights, populations = assessment.sample.weight, assessment.jurisdiction
         responses = assessment.calibration_responses
         return calibrate(responses, assessment.items, self.calibration, weights=weights, populations=populations)
@@ -153,6 +187,7 @@ class Spec(Options):
     def impute(
         self, assessment: Assessment, parameters: ItemParameters, progress: Callable[[int, int], None] | None = None
     ) -> Imputation:
+        """Fit each jurisdiction's population model, with the report's terms in it, and draw plausible values."""
         options, terms = (self.population_model(), self.plausible_values), self.key_terms(assessment)
         return impute(assessment, parameters, *options, key_terms=terms, seed=self.seed, progress=progress)
 
@@ -168,7 +203,24 @@ def merged(base: Any, change: Any) -> Any:
 
 
 def load_spec(source: SpecSource) -> Spec:
-    """From a TOML file, or from the same keys as a dictionary, whose paths count from the working directory."""
+    """Read and validate a spec, without opening its data files.
+
+    Parameters
+    ----------
+    source
+        A TOML file, whose paths count from its folder. Or the same keys as a dictionary, whose paths count from the
+        working directory, and which may hold a DataFrame in place of any data file. A `Spec` is returned as it is.
+
+    Returns
+    -------
+    Spec
+        With `[years]`, that of the latest year, which holds the one before it as `earlier`.
+
+    Raises
+    ------
+    InputError
+        With a line for each key that is unknown, missing or wrong.
+    """
     if isinstance(source, Spec):
         return source
     return validate_options(Spec, source, "the spec") if isinstance(source, Mapping) else read_options(Spec, source)

@@ -48,11 +48,25 @@ def read_sources(options: InformativePriorOptions) -> tuple[ItemParameters | Non
 
 
 def read_pool(path: Path | InputFrame) -> ItemParameters:
+    """The calibrated items of a parameter table, in any convention that we read."""
     return ItemParameters.from_frame(read_parameter_table(path), source=str(path))
 
 
 def pool_prior(pool: ItemParameters, names: Iterable[str]) -> NormalPrior:
-    """Give every named item the pool's mean and covariance."""
+    """Give every named item the mean and covariance of `(log a, b, logit c)` in a pool.
+
+    Parameters
+    ----------
+    pool
+        At least 10 calibrated items.
+    names
+        The items that take the prior.
+
+    Returns
+    -------
+    NormalPrior
+        A parameter that fewer than 10 of the pool's items estimate keeps its default prior.
+    """
     labels, history = np.array(list(names), dtype=object), transformed(pool)
     covariance = _covariance(history - history.mean(), "The pool has", "Give a larger pool.")
     mean = np.where(np.isfinite(covariance.diagonal()), history.mean(), np.nan)
@@ -66,10 +80,23 @@ def prediction_prior(
     pool: ItemParameters | None = None,
     covariance: Floats | None = None,
 ) -> NormalPrior:
-    """Centre each item on its row of `predictions`: `item` and any of `a, b, c, D`.
+    """Centre each item's prior on its predicted parameters.
 
-    The `covariance` of the errors in `(log a, b, logit c)` is by default that of the pool's own predictions, which must
-    be out of sample. What is not predicted takes the pool's prior, or without a pool the default one.
+    Parameters
+    ----------
+    predictions
+        `item` and any of `a, b, c, D`.
+    names
+        The items that take the prior.
+    pool
+        Calibrated items. What is not predicted takes the pool's prior or, without a pool, the default one.
+    covariance
+        Of the predictions' errors in `(log a, b, logit c)`. By default that of the predictions of the pool's own items,
+        which must be out of sample.
+
+    Returns
+    -------
+    NormalPrior
     """
     labels, predicted = np.array(list(names), dtype=object), _predicted(predictions)
     if not predicted.index.isin(labels).any():
@@ -99,9 +126,21 @@ def prediction_prior(
 
 
 def learn_predictions(pool: ItemParameters, features: pd.DataFrame, learner: Learner = "ridge") -> pd.DataFrame:
-    """Predict `a, b, c` for each row of `features`; for the pool's own items, by 10-fold cross-validation.
+    """Learn from a pool how item features predict `log a`, `b` and `logit c`.
 
-    features: `item`, then numbers or categories.
+    Parameters
+    ----------
+    pool
+        Calibrated items, of which at least 20 have features.
+    features
+        `item`, then numbers or categories.
+    learner
+        "ridge", "random-forest" or "gradient-boosting".
+
+    Returns
+    -------
+    DataFrame
+        `item, a, b, c, D` for each row of `features`; for the pool's own items, by 10-fold cross-validation.
     """
     from sklearn.model_selection import KFold, cross_val_predict
 
@@ -125,7 +164,20 @@ def learn_predictions(pool: ItemParameters, features: pd.DataFrame, learner: Lea
 
 
 def prediction_quality(pool: ItemParameters, predictions: pd.DataFrame) -> pd.DataFrame:
-    """For each transformed parameter, over the pool's items that have predictions: the SDs and R²."""
+    """Measure predictions against the pool's items that have them.
+
+    Parameters
+    ----------
+    pool
+        Calibrated items.
+    predictions
+        `item` and any of `a, b, c, D`.
+
+    Returns
+    -------
+    DataFrame
+        `parameter, items, pool_sd, residual_sd, r_squared`, with a row each for `log_a`, `b` and `logit_c`.
+    """
     residuals = transformed(pool) - _predicted(predictions)
     spread = transformed(pool).where(residuals.notna()).std(ddof=0)
     error = np.sqrt((residuals**2).mean())

@@ -81,6 +81,8 @@ class InformativePriorOptions(Options):
 
 
 class CalibrationOptions(Options):
+    """The `[calibration]` table: how item parameters are estimated, and which are held fixed."""
+
     fixed: SpecTable | None = Field(
         default=None, description="A table of item parameters to hold. They set the metric."
     )

@@ -17,7 +17,19 @@ ALL = "All"
 
 
 class Status(IntEnum):
-    """What became of one item for one student."""
+    """What became of one item for one student.
+
+    Attributes
+    ----------
+    SCORED
+        The student answered.
+    OMITTED
+        The student passed it over, or marked several options.
+    NOT_REACHED
+        The student had stopped before it.
+    NOT_PRESENTED
+        The student was not given it.
+    """
 
     SCORED = 0
     OMITTED = 1
@@ -29,8 +41,16 @@ class Status(IntEnum):
 class Sample:
     """The design columns, one row a student. Codes count from 0 in the order of the file's own values.
 
-    A school code is never shared between jurisdictions. `replicate_weights` is `(n_students, n_replicates)`, or None
-    where the design builds them from `stratum` and `unit`.
+    Attributes
+    ----------
+    weight : ndarray
+        The full-sample weights.
+    replicate_weights : ndarray or None
+        `(n_students, n_replicates)`; None where the design builds them from `stratum` and `unit`.
+    stratum, unit : ndarray or None
+        The codes of the variance strata, and of the units within them.
+    school : ndarray or None
+        The codes of the schools, which are never shared between jurisdictions.
     """
 
     weight: Floats
@@ -40,30 +60,61 @@ class Sample:
     school: Integers | None = None
 
     def select(self, rows: Integers | Booleans) -> Self:
+        """The same columns for only these students.
+
+        Parameters
+        ----------
+        rows
+            Their positions, or a true or false for each student.
+
+        Returns
+        -------
+        Sample
+        """
         columns = (getattr(self, column.name) for column in fields(self))
         return type(self)(*(None if column is None else column[rows] for column in columns))  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Assessment(Summarised):
-    """Every table has the same students in the same order: sorted by id, each with a positive weight.
+    """Students, their scored responses and the sample design.
 
-    students: indexed by `id`. Background variables are Categoricals of text labels (NaN where missing), in the order
-        of their codes; those declared continuous are floats.
-    jurisdiction: one label a student; `All` where the spec names no jurisdiction.
-    items: `item, scale, model, max_score, options, block, recode, key, codes`, then the item table's further columns.
+    Every table has the same students in the same order: sorted by id, each with a positive weight.
+
+    Attributes
+    ----------
+    students : DataFrame
+        Indexed by `id`. Background variables are Categoricals of text labels (NaN where missing), in the order of their
+        codes; those declared continuous are floats.
+    jurisdiction : Categorical
+        One label a student; `All` where the spec names no jurisdiction.
+    sample : Sample
+        The weights and the design's codes.
+    items : DataFrame
+        `item, scale, model, max_score, options, block, recode, key, codes`, then the item table's further columns.
         `options` is NaN unless the item is multiple choice; `max_score` is after any `recode`.
-    responses: float32 scores, one column an item in the order of `items`; NaN where the item does not count.
-    supplied_values: plausible values that the file holds, `(n_students, n_values)` for each scale.
-    exclusions: how many rows were left out, by reason.
-    status: an int8 `Status` for each cell of `responses`.
-    answers: for each item with a key, the int8 option chosen, counted from 1; -1 for none.
-    scoring: the rules that were applied.
-    codes: the categorical variables in the files' own codes, those declared missing included.
-    codebook: `variable, code, label, missing`.
-    descriptions: the files' own label of each background variable that has one.
-    joins: one row for each joined file, with its match rates.
-    encodings: what each text file was read as.
+    responses : DataFrame
+        float32 scores, one column an item in the order of `items`; NaN where the item does not count.
+    supplied_values : dict of str to ndarray
+        Plausible values that the file holds, `(n_students, n_values)` for each scale.
+    exclusions : dict of str to int
+        How many rows were left out, by reason.
+    status : DataFrame
+        An int8 `Status` for each cell of `responses`.
+    answers : DataFrame
+        For each item with a key, the int8 option chosen, counted from 1; -1 for none.
+    scoring : ScoringOptions
+        The rules that were applied.
+    codes : DataFrame
+        The categorical variables in the files' own codes, those declared missing included.
+    codebook : DataFrame
+        `variable, code, label, missing`.
+    descriptions : dict of str to str
+        The files' own label of each background variable that has one.
+    joins : DataFrame
+        One row for each joined file, with its match rates.
+    encodings : dict of str to str
+        What each text file was read as.
     """
 
     students: pd.DataFrame
@@ -107,7 +158,13 @@ class Assessment(Summarised):
         return pd.DataFrame({"item": self.status.columns, **counts})
 
     def jurisdictions(self) -> dict[str, Integers]:
-        """The row positions of each jurisdiction."""
+        """Find each jurisdiction's students.
+
+        Returns
+        -------
+        dict of str to ndarray
+            Their row positions, by the jurisdiction's label.
+        """
         codes = self.jurisdiction.codes
         return {self.jurisdiction.categories[code]: np.flatnonzero(codes == code) for code in np.unique(codes)}
 

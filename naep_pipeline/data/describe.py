@@ -37,10 +37,21 @@ _DESIGN = re.compile("weight|wgt|jackknife", re.IGNORECASE)
 
 
 def describe_file(path: Path | str, layout: Path | str | None = None) -> pd.DataFrame:
-    """One row a column: `column, description, filled, distinct, minimum, maximum, values, options, role`.
+    """Say what each column of a data file holds, and guess what it is for.
 
-    `role` is a guess: a key of `[data]` or `[design]`, `replicate weight`, `plausible value`, `item`, `categorical`,
-    `continuous`, or blank. `values` lists those of a column with few. A `.fr2` file beside a `.dat` file is its layout.
+    Parameters
+    ----------
+    path
+        A file in any format that we read.
+    layout
+        Its NAEP layout or SAS catalog. A `.fr2` file beside a `.dat` file is found without it.
+
+    Returns
+    -------
+    DataFrame
+        `column, description, filled, distinct, minimum, maximum, values, options, role`. `values` lists those of a
+        column with few. `role` is a key of `[data]` or `[design]`, `replicate weight`, `plausible value`, `item`,
+        `categorical`, `continuous`, or blank.
     """
     path = Path(path)
     source = open_file(path, (), FileOptions(layout=Path(layout) if layout else layout_beside(path)))

@@ -22,12 +22,42 @@ _LINE_WIDTH = 100
 
 
 def draft_spec(path: Path | str, out_folder: Path | str, layout: Path | str | None = None) -> str:
-    """Return a commented spec, to be saved in `out_folder`, with each guess marked."""
+    """Draft a commented spec for a data file, with each guess marked.
+
+    Parameters
+    ----------
+    path
+        The students' file.
+    out_folder
+        Where the spec will be saved, from which its paths count.
+    layout
+        The file's NAEP layout or SAS catalog. A `.fr2` file beside a `.dat` file is found without it.
+
+    Returns
+    -------
+    str
+        The spec as TOML. Nothing is written.
+    """
     return draft_files(path, out_folder, layout)["spec.toml"]
 
 
 def draft_files(path: Path | str, out_folder: Path | str, layout: Path | str | None = None) -> dict[str, str]:
-    """The text of `spec.toml` and, where it needs an item table and none is beside the data, of `items.csv`."""
+    """Draft a spec and, where it needs an item table and none is beside the data, that table.
+
+    Parameters
+    ----------
+    path
+        The students' file.
+    out_folder
+        Where the spec will be saved, from which its paths count.
+    layout
+        The file's NAEP layout or SAS catalog. A `.fr2` file beside a `.dat` file is found without it.
+
+    Returns
+    -------
+    dict of str to str
+        The text of `spec.toml`, and of any `items.csv`. Nothing is written.
+    """
     path, folder = Path(path), Path(out_folder)
     layout = Path(layout) if layout else layout_beside(path)
     facts = describe_file(path, layout)

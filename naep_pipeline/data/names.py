@@ -12,9 +12,26 @@ _DIGITS = re.compile(r"([0-9]{1,30})")
 
 
 def expand(patterns: str | Iterable[str], available: Iterable[str], where: str = "The spec") -> list[str]:
-    """Return the columns that the names and `*` patterns match, each once, whatever their letter case.
+    """Find the columns that names and `*` patterns match, whatever their letter case.
 
-    Patterns keep their order, and each one's matches come in natural order. `where` starts the error message.
+    Parameters
+    ----------
+    patterns
+        A name or pattern, or several.
+    available
+        The columns to choose from.
+    where
+        How an error message begins.
+
+    Returns
+    -------
+    list of str
+        Each column once. Patterns keep their order, and each one's matches come in natural order.
+
+    Raises
+    ------
+    InputError
+        If one matches no column, or a name could mean several.
     """
     spellings: dict[str, list[str]] = {}
     for name in available:
@@ -40,10 +57,12 @@ def expand(patterns: str | Iterable[str], available: Iterable[str], where: str =
 
 
 def as_list(names: str | Iterable[str] | None) -> list[str]:
+    """The names of a key that takes none, one or several."""
     return [names] if isinstance(names, str) else list(names or ())
 
 
 def fold(name: str) -> str:
+    """The name as names are compared: without regard to letter case, stray spaces or the encoding of accents."""
     return normalize("NFC", " ".join(name.split())).casefold()
 
 

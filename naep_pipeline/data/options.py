@@ -20,6 +20,8 @@ class TableOptions(Options):
 
 
 class FileOptions(TableOptions):
+    """How to open a data file, which may need a second one to explain it."""
+
     layout: SpecPath | None = Field(default=None, description="A NAEP .fr2 layout, or a SAS catalog.")
 
 
@@ -66,13 +68,15 @@ class StudentOptions(Options):
 
 
 class DataOptions(FileOptions, StudentOptions):
+    """The `[data]` table: the students' files, who is kept, and what is joined to them."""
+
     students: Paths = Field(description="A file, a list of files, or a name with *. Several are stacked.")
     responses: LongOptions | None = Field(default=None, description="Responses in long form.")
     joins: list[JoinOptions] = Field(default_factory=list, description="School, teacher or other files to join.")
 
 
 class DesignOptions(Options):
-    """What is left as None follows `preset`, which `estimation` resolves."""
+    """The `[design]` table: weights and replication. What is left as None follows `preset`."""
 
     preset: Literal["naep", "timss", "pirls", "pisa"] | None = Field(
         default=None, description="A programme whose conventions give the defaults."
@@ -143,11 +147,13 @@ class ScoringOptions(Options):
         return self
 
     def resolved(self, preset: str | None) -> Self:
+        """The same rules, with the programme's in place of those left as None. `preset` is the design's."""
         rules = self.rules or preset or "naep"
         chosen = {key: getattr(self, key) or value for key, value in NON_RESPONSE[rules]._asdict().items()}
         return self.model_copy(update={"rules": rules, **chosen})
 
     def special_codes(self) -> dict[str, Codes]:
+        """The codes that mean no answer, by the name of their `Status`."""
         return {
             "OMITTED": self.omitted_codes,
             "NOT_REACHED": self.not_reached_codes,
@@ -156,4 +162,6 @@ class ScoringOptions(Options):
 
 
 class ItemOptions(TableOptions, ScoringOptions):
+    """The `[items]` table: the item table, and the rules that score the responses."""
+
     table: SpecTable = Field(description="The item table, with a row for each item.")

@@ -41,7 +41,28 @@ def read_assessment(
     columns: Columns,
     known: KnownParameters | None = None,
 ) -> Assessment:
-    """Read, join, check and score the files. One `InputError` lists every fault found, one a line."""
+    """Read, join, check and score the files that the options name.
+
+    Parameters
+    ----------
+    data, design
+        The tables `[data]` and `[design]`.
+    items
+        The table `[items]`, or None where there are no responses to score.
+    columns
+        The background variables and plausible values to read.
+    known
+        Finds item parameters, which give an item its model and highest score where the item table does not.
+
+    Returns
+    -------
+    Assessment
+
+    Raises
+    ------
+    InputError
+        With a line for each fault found.
+    """
     problems = Problems()
     with problems.noted():
         listed: list[Item] = []
@@ -74,9 +95,32 @@ def build_assessment(
     scoring: ScoringOptions | None = None,
     **data: Any,
 ) -> Assessment:
-    """The same from frames: a row for each student, with a column for each row of the item table `items`.
+    """Check and score a frame of students.
 
-    `data` takes the keys of `[data]` that name no file: `id`, `jurisdiction`, `keep`, `labels`, `missing`, `as_given`.
+    Parameters
+    ----------
+    students
+        A row for each student, with a column for each item. A named index counts as a column.
+    items
+        The item table, or None where there are no responses to score.
+    design
+        The columns of the weights and the sample design. By default every student has weight 1.
+    columns
+        The background variables and plausible values to keep. By default none.
+    scoring
+        The keys of `[items]` that name no file.
+    **data
+        Those of `[data]`: `id`, `jurisdiction`, `keep`, `labels`, `missing` and `as_given`.
+
+    Returns
+    -------
+    Assessment
+        Sorted by id, and so not always in the order of `students`.
+
+    Raises
+    ------
+    InputError
+        With a line for each fault found.
     """
     problems = Problems()
     listed = [] if items is None else parse_item_table(Frame(items, "the item table"), problems)
@@ -85,7 +129,18 @@ def build_assessment(
 
 
 def input_files(data: DataOptions, items: ItemOptions | None) -> list[Path | InputFrame]:
-    """Every file and frame that `read_assessment` reads."""
+    """List what `read_assessment` reads.
+
+    Parameters
+    ----------
+    data, items
+        The tables `[data]` and `[items]`.
+
+    Returns
+    -------
+    list
+        Each file, layout and frame once. A name with `*` stands for its matches.
+    """
     files = [*matching_files(data.students), data.layout]
     for other in filter(None, [data.responses, *data.joins]):
         files += [*matching_files(other.file or []), other.layout]

@@ -15,7 +15,15 @@ _SPEC_TABLES = {"jurisdiction": "data", "booklet": "items"}
 
 @dataclass(frozen=True)
 class Columns:
-    """The other columns that an analysis needs, as names or `*` patterns. One in both lists is continuous."""
+    """The other columns that an analysis needs, as names or `*` patterns.
+
+    Attributes
+    ----------
+    categorical, continuous
+        The background variables. One in both lists is continuous.
+    plausible_values
+        For each scale whose plausible values are in the data, their columns.
+    """
 
     categorical: Sequence[str] = ()
     continuous: Sequence[str] = ()
@@ -45,11 +53,13 @@ class Selection:
     as_given: frozenset[str]
 
     def numeric(self) -> list[str]:
+        """The columns to hold as numbers: weights, continuous variables and plausible values."""
         weight = [name for role, name in self.single.items() if role == "weight"]
         plausible_values = [name for names in self.values.values() for name in names]
         return [*weight, *self.replicates, *self.continuous, *plausible_values]
 
     def needed(self) -> list[str]:
+        """Every column to read, once."""
         groups = (self.single, self.items, self.background, self.keep)
         return list(dict.fromkeys([*self.id, *self.numeric(), *(name for group in groups for name in group.values())]))
 

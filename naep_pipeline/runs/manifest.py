@@ -28,6 +28,7 @@ def describe_run(
     stages: Stages,
     hashes: dict[str, str],
 ) -> dict[str, Any]:
+    """The manifest of a run that is fitted. `write_run` adds its `outputs`."""
     convergence = {}
     if calibration is not None and imputation is not None:
         convergence = {"calibration": _records(calibration.convergence), "population": _records(imputation.models)}

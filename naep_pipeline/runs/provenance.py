@@ -17,6 +17,7 @@ _LIBRARIES = ("numba", "numpy", "pandas", "pyarrow", "scipy")
 
 
 def file_hash(path: Path) -> str:
+    """The SHA-256 of a file's bytes, in hexadecimal."""
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
@@ -57,6 +58,7 @@ def fingerprint(parts: Any, hashes: dict[str, str]) -> str:
 
 @cache
 def versions() -> dict[str, str]:
+    """The software that can change a result: our release and source, Python, the machine and the libraries."""
     sources = sorted(Path(naep_pipeline.__file__).parent.rglob("*.py"))
     return {
         "naep-pipeline": naep_pipeline.__version__,

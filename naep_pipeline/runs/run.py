@@ -39,16 +39,49 @@ from naep_pipeline.trend import YearLink
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Run(Results):
+    """A finished run, from `run` or `load_run`. Its tables are exact; `published` gives those that may be published.
+
+    Attributes
+    ----------
+    tables : dict of str to DataFrame
+        Every table, by the stem of its file. `estimates` and `comparisons` are attributes too.
+    manifest : dict
+        How the run was made: manifest.json, with its private parts.
+    assessment : Assessment
+        The students, their scored responses and the sample design.
+    plausible_values : PlausibleValues
+        On the reporting scales, in the order of the assessment's students.
+    calibration : Calibration or None
+        The item parameters. None where the data held the plausible values.
+    spec : Spec
+        The spec that was run; in a trend, the latest year's.
+    imputation : Imputation or None
+        The plausible values on the items' metric, and a summary of each population model.
+    link : YearLink or None
+        The link to the year before.
+    earlier_runs : tuple of Run
+        The runs of the earlier years that the spec itself names.
+    rounding : Rounding or None
+        What protects small groups in the published tables, if it has been planned.
+    """
+
     spec: Spec
     imputation: Imputation | None
     link: YearLink | None = None
-    earlier_runs: tuple["Run", ...] = ()  # of the earlier years that the spec itself names
-    rounding: Rounding | None = None  # a run of format 1 has none
+    earlier_runs: tuple["Run", ...] = ()
+    rounding: Rounding | None = None
 
     def published(self, more: Mapping[str, pd.DataFrame] | None = None) -> dict[str, pd.DataFrame]:
         """The tables as `tables/` has them: rounded wherever exact ones would reveal a result for a few students.
 
-        more: further tables of this run's estimates, such as those of `sensitivity`, to return in their place.
+        Parameters
+        ----------
+        more
+            Further tables of this run's estimates, such as those of `sensitivity`, to return in place of its own.
+
+        Returns
+        -------
+        dict of str to DataFrame
         """
         report, tables = self.spec.report, self.tables | dict(more or {})
         protected = publishable_tables(tables, rounding_of(self, report.protected), report, self.spec.year)
@@ -56,15 +89,34 @@ class Run(Results):
 
     @threads()
     def save(self, out: str | Path) -> None:
-        """Write the run to a new or empty folder, or over an earlier run of ours."""
+        """Write the run's tables, report and stages, so that `load_run` opens it.
+
+        Parameters
+        ----------
+        out
+            A new or empty folder, or an earlier run's, which is replaced.
+        """
         folder, inputs = Path(out), [Path(name) for name in files_hashed(self.spec, self.manifest["inputs"])]
         with claimed(folder, inputs) as earlier, replacing(folder, earlier) as staging:
             write_run(self._with_own_manifest(), staging)
 
     def tabulate(self, **report: Any) -> dict[str, pd.DataFrame]:
-        """New tables from the same plausible values, with these keys of `[report]` changed.
+        """Make new tables from the same plausible values.
 
-        A variable that the population model did not hold directly is refused, as its differences would shrink.
+        Parameters
+        ----------
+        **report
+            The keys of `[report]` to change.
+
+        Returns
+        -------
+        dict of str to DataFrame
+            `estimates`, `comparisons` and any regressions or correlations; in a trend, of the latest year.
+
+        Raises
+        ------
+        InputError
+            For a variable that the population model did not hold directly, as its differences would shrink.
         """
         options = validate_options(
             ReportOptions, self.spec.report.model_dump(exclude_unset=True) | report, "tabulate()"
@@ -137,7 +189,17 @@ def write_run(run: Run, folder: Path) -> None:
 
 
 def load_run(folder: str | Path) -> Run:
-    """Open a folder that `run` wrote. The data files are not needed."""
+    """Open a saved run of any format. The data files are not needed.
+
+    Parameters
+    ----------
+    folder
+        Where `run` or `Run.save` wrote it.
+
+    Returns
+    -------
+    Run
+    """
     with reading(Path(folder)):
         return read_run(Path(folder))
 

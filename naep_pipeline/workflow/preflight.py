@@ -44,7 +44,23 @@ class Checked:
 
 
 def check(spec: SpecSource) -> Assessment:
-    """Validate a spec and its data without fitting anything. One `InputError` lists every problem found."""
+    """Validate a spec and its data without fitting anything.
+
+    Parameters
+    ----------
+    spec
+        A TOML file, a dictionary or a `Spec`, as for `load_spec`.
+
+    Returns
+    -------
+    Assessment
+        The data as a run would use them; in a trend, the latest year's.
+
+    Raises
+    ------
+    InputError
+        With a line for each problem found.
+    """
     problems = Problems()
     with problems.noted():
         try:

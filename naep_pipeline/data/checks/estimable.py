@@ -9,7 +9,22 @@ from naep_pipeline.data.problems import Problems, listing
 
 
 def check_estimable(responses: pd.DataFrame, items: pd.DataFrame, fixed: Collection[str] = ()) -> None:
-    """Refuse each item, unless it is `fixed`, that nobody answered, is constant or has an empty category."""
+    """Refuse each item that nobody answered, is constant or has an empty category.
+
+    Parameters
+    ----------
+    responses
+        Scores, one column an item.
+    items
+        `item` and `max_score`.
+    fixed
+        The items whose parameters are held, which are not checked.
+
+    Raises
+    ------
+    InputError
+        With a line for each such item.
+    """
     problems, held = Problems(), set(fixed)
     for name, top in zip(items["item"], items["max_score"], strict=True):
         if name in held:

@@ -97,9 +97,11 @@ class Column:
         return replace(self, data=data.take(rows))
 
     def blank(self) -> Booleans:
+        """Which rows are empty. A code that is declared missing is not."""
         return np.isnan(self.data) if self.values is None else self.data < 0
 
     def text(self, row: int) -> str:
+        """One cell, as a message shows it."""
         return as_text(self.data[row]) if self.values is None else [*self.values, ""][self.data[row]]
 
     def coded(self) -> tuple[Integers, list[str]]:
@@ -179,6 +181,7 @@ def as_text(value: Any) -> str:
 
 
 def as_number(text: str) -> float:
+    """The number that a text spells with a decimal point, or NaN."""
     return float(text) if _NUMBER.fullmatch(text) else math.nan
 
 

@@ -28,6 +28,8 @@ _GROUPED = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"  # 1,234 is either a thousand a
 
 
 class DelimitedFile(Source):
+    """A text file, whose separator is the one that gives the likeliest header."""
+
     def __init__(self, path: Path, expected: Collection[str], encoding: str | None) -> None:
         self.path, self.name = path, path.name
         with open_text(path, encoding) as text:
@@ -43,6 +45,7 @@ class DelimitedFile(Source):
             raise InputError(f"{self.name} is empty. Check that the file was saved whole.")
 
     def batches(self, names: Sequence[str], numeric: Collection[str], verbatim: Collection[str]) -> Iterator[Batch]:
+        """Yield these columns, then refuse any mark that could be for decimals or for thousands."""
         numbered = {name: str(place) for place, name in enumerate(self.names)}
         last = str(len(self.names) - 1)
         marks = _DecimalMarks()

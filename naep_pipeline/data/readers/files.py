@@ -27,10 +27,20 @@ _KEY_USES = {"sheet": "workbooks", "encoding": "text, SPSS, Stata and SAS files"
 
 
 def read_table(path: Path | str | InputFrame, columns: Iterable[str] | None = None) -> pd.DataFrame:
-    """Read a small table whole. Every cell is text, NaN where blank; `.astype(float)` gives numbers exactly.
+    """Read a small table whole, from any format that we read.
 
-    `columns` are names that the table should have. They locate the header under a title, and a header that differs
-    from one only in letter case takes its spelling. The caller says what to do about one that is absent.
+    Parameters
+    ----------
+    path
+        The file, or a spec's frame.
+    columns
+        Names that the table should have. They locate the header under a title, and a header that differs from one only
+        in letter case takes its spelling. The caller says what to do about one that is absent.
+
+    Returns
+    -------
+    DataFrame
+        Every cell is text, NaN where blank; `.astype(float)` gives numbers exactly.
     """
     expected = list(columns or ())
     return text_frame(open_file(path if isinstance(path, InputFrame) else Path(path), expected), expected)
@@ -56,7 +66,7 @@ def _plain(column: Column) -> Column:
 
 
 def open_file(path: Path | InputFrame, expected: Collection[str], how: TableOptions | None = None) -> Source:
-    """Open a file as the format that its name ends in; any other ending means delimited text."""
+    """Open a spec's frame, or a file as the format that its name ends in; any other ending means delimited text."""
     if isinstance(path, InputFrame):
         return Frame(path.contents, path.name)
     how = how or TableOptions()

@@ -19,6 +19,8 @@ _EXACT_DIGITS = 15
 
 
 class FixedWidthFile(Source):
+    """A `.dat` file, with the names, value labels and score keys of its `.fr2` layout."""
+
     def __init__(self, path: Path, layout: Path, encoding: str | None) -> None:
         self.path, self.name, self.layout, self.encoding = path, path.name, layout, encoding
         with reading(layout.name), open_text(layout, encoding) as text:
@@ -29,6 +31,7 @@ class FixedWidthFile(Source):
         self.descriptions = {name: variable.description for name, variable in self.variables.items()}
 
     def batches(self, names: Sequence[str], numeric: Collection[str], verbatim: Collection[str]) -> Iterator[Batch]:
+        """Yield these columns, cut from some records at a time."""
         for records in self._records():
             yield {name: _column(records, self.variables[name], name in numeric, name in verbatim) for name in names}
 

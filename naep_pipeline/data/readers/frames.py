@@ -13,7 +13,7 @@ from naep_pipeline.data.readers.table import Batch, Source
 
 
 class Frame(Source):
-    """A named index counts as a column."""
+    """A DataFrame, in which a named index counts as a column."""
 
     def __init__(self, frame: pd.DataFrame, name: str) -> None:
         self.frame = with_index_columns(frame)
@@ -22,6 +22,7 @@ class Frame(Source):
         self.name, self.names = name, [str(header).strip() for header in self.frame.columns]
 
     def batches(self, names: Sequence[str], numeric: Collection[str], verbatim: Collection[str]) -> Iterator[Batch]:
+        """Yield these columns whole."""
         headers = dict(zip(self.names, self.frame.columns, strict=True))
         batch = {}
         for name in names:
@@ -33,11 +34,14 @@ class Frame(Source):
 
 
 class ParquetFile(Source):
+    """A Parquet file, of which only the needed columns are read."""
+
     def __init__(self, path: Path) -> None:
         self.path, self.name, self.headers = path, path.name, pq.read_schema(path).names
         self.names = [header.strip() for header in self.headers]
 
     def batches(self, names: Sequence[str], numeric: Collection[str], verbatim: Collection[str]) -> Iterator[Batch]:
+        """Yield these columns, one row group at a time."""
         headers = dict(zip(self.names, self.headers, strict=True))
         with pq.ParquetFile(self.path) as file:
             for group in range(file.num_row_groups):

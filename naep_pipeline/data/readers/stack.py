@@ -21,6 +21,7 @@ class Stack(Source):
         self.lengths: dict[int, int] = {}
 
     def batches(self, names: Sequence[str], numeric: Collection[str], verbatim: Collection[str]) -> Iterator[Batch]:
+        """Yield each file's rows in turn, once sure that its codes mean what the earlier files' do."""
         meanings: dict[tuple[str, str], tuple[str, str]] = {}
         for number, source in enumerate(self.sources):
             where = f"Stacked files need the same columns, if only empty ones. For {source.name}, the spec"
@@ -37,6 +38,7 @@ class Stack(Source):
             yield batch
 
     def parts(self, length: int) -> tuple[tuple[str, int], ...]:
+        """The name and length of each file, as `batches` found them."""
         return tuple((self.sources[number].name, rows) for number, rows in self.lengths.items())
 
 

@@ -25,6 +25,8 @@ _XPORT_RECORD = 80
 
 
 class StatisticalFile(Source):
+    """An SPSS, Stata or SAS file. `catalog` holds a SAS file's value labels."""
+
     def __init__(self, path: Path, catalog: Path | None, encoding: str | None) -> None:
         self.name = path.name
         self.load: Callable[..., Any] = partial(
@@ -42,6 +44,7 @@ class StatisticalFile(Source):
             raise InputError(f"{self.name} is cut short in the middle of a record. Copy it again.")
 
     def batches(self, names: Sequence[str], numeric: Collection[str], verbatim: Collection[str]) -> Iterator[Batch]:
+        """Yield these columns, then refuse a file with fewer rows than its header states."""
         size, done, total = 1 + _BATCH_CELLS // len(names), 0, self.meta.number_rows
         while not total or done < total:
             cells, meta = self.load(usecols=list(names), row_offset=done, row_limit=size)

@@ -53,6 +53,7 @@ class Table:
             del self.columns[name]
 
     def place(self, row: int) -> str:
+        """A row's file and its number there, for a message."""
         position = int(self.rows[row])
         for name, length in self.files:
             if position < length:

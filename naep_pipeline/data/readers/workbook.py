@@ -39,6 +39,7 @@ class Workbook(Source):
             )
 
     def batches(self, names: Sequence[str], numeric: Collection[str], verbatim: Collection[str]) -> Iterator[Batch]:
+        """Yield these columns, from the rows under the header."""
         rows = islice(self.sheet.iter_rows(preserve_errors=True), self.header + 1, None)
         while block := list(islice(rows, 1 + _BATCH_CELLS // len(self.names))):
             cells = np.array(block, object)
