@@ -4,6 +4,7 @@ import gc
 import io
 import os
 import sys
+import warnings
 
 import typer
 
@@ -29,6 +30,14 @@ def _options(version: bool = typer.Option(False, "--version", help="Print the ve
         raise typer.Exit
 
 
+def _show_warning(message: Warning | str, category: type[Warning], file: str, line: int, *_: object) -> None:
+    """Advice to the user needs no line of our source. Any other warning keeps it, for a bug report."""
+    if issubclass(category, UserWarning):
+        typer.echo(f"Warning: {message}", err=True)
+    else:
+        typer.echo(warnings.formatwarning(message, category, file, line), err=True, nl=False)
+
+
 def main() -> None:
     """Run a command. A fault in the input, or a file that cannot be used, ends in a message and the status 2."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # we bring our own threads
@@ -37,7 +46,9 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     gc.set_threshold(100_000, 20, 20)  # imports make a million lasting objects, which the default would rescan
     try:
-        app(prog_name="naep-pipeline")
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning  # type: ignore[assignment]
+            app(prog_name="naep-pipeline")
     except InputError as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(2)

@@ -24,8 +24,10 @@ _MOST_OPEN = 40
 def how_tested(view: View, tests: pd.DataFrame | None = None) -> str:
     """The level and adjustment of these tests, or of all. Tests that are each alone in a family are not adjusted."""
     adjustment = view.report["adjustment"]
-    if tests is not None and view.family_sizes[tests["family"].tolist()].max() == 1:
-        adjustment = "none"
+    if tests is not None:
+        # A family's other tests may have been withheld, which shows in the adjusted p of the one that is left.
+        alone = tests["family"].astype(str).map(view.family_sizes).eq(1) & tests["p_adjusted"].eq(tests["p"])
+        adjustment = "none" if alone.all() else adjustment
     return f"Tests use unrounded numbers at the {view.report['alpha']:g} level, {_ADJUSTMENTS[adjustment]}."
 
 

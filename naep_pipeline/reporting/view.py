@@ -102,7 +102,7 @@ class View:
     @cached_property
     def family_sizes(self) -> pd.Series:
         """The number of tests in each family of comparisons."""
-        return self.results.latest("comparisons")["family"].value_counts()
+        return self.results.latest("comparisons")["family"].astype(str).value_counts()
 
     def cell(self, row: Row, scale: str, statistic: str) -> Cell:
         """A group's estimate, or an empty cell if the run has none."""

@@ -77,6 +77,8 @@ def test_tests_that_stand_alone_are_not_called_adjusted(spec, results):
     alone = results.comparisons.query("kind == 'part_whole'")
     np.testing.assert_array_equal(alone["p_adjusted"], alone["p"])
     assert "without adjustment" in star_note(results)
+    others_withheld = results.comparisons.assign(p_adjusted=2 * results.comparisons["p"])
+    assert "Benjamini-Hochberg" in star_note(with_tables(results, comparisons=others_withheld))
     report = {"families": [{"name": "States against the nation", "kind": ["part_whole"]}]}
     assert "Benjamini-Hochberg" in star_note(naep_pipeline.run(spec | {"report": report}))
 

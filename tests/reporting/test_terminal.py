@@ -34,6 +34,13 @@ def test_means_follow_the_scales_decimals_and_a_stray_label_is_named(command, sp
     assert "[output] labels has keys that name nothing in this run: thetta\n" in printed
 
 
+def test_advice_is_printed_without_a_line_of_source(command, spec_file):
+    spec_file.write_text(spec_file.read_text("utf-8") + "\n[plausible_values]\ncount = 7\n", "utf-8")
+    status, printed = command("check", spec_file)
+    assert (status, ".py" in printed) == (0, False)
+    assert "Warning: The plausible values come from the data" in printed
+
+
 def test_score_takes_one_source_of_item_error(command, tmp_path):
     files = "answers.csv", "--items", "items.csv", "--out", tmp_path / "scores.csv"
     status, printed = command("score", *files, "--item-error", "--item-error-from", tmp_path)
