@@ -130,7 +130,7 @@ def _scales_and_items(view: View) -> Iterator[Block]:
 def _scales(view: View, items: pd.DataFrame) -> Iterator[Block]:
     manifest = view.results.manifest
     constants = pd.DataFrame(manifest["scales"]).T.astype(float)
-    item_counts = pd.crosstab(items["scale"], items["model"]).add_suffix(" items")
+    item_counts = items.groupby(["scale", "model"]).size().unstack(fill_value=0).add_suffix(" items")
     weights = pd.Series({name: scale["weight"] for name, scale in manifest["spec"]["scales"].items()}, dtype=float)
     frame = constants.join(item_counts).assign(weight=weights / weights.sum(), scale=constants.index.map(view.label))
     headings = {
