@@ -26,10 +26,26 @@ _STUDENTS_A_PIECE = 2_200
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ConditioningSet(Summarised):
-    """predictors: (n_students, n_predictors): the intercept, the direct contrasts (centred), then the components.
-    n_direct: the intercept and the direct contrasts; is_group: which predictors mark a reporting group.
-    contrasts: every contrast, its `role` (or why it was dropped), and its R² on the components.
-    background: the variables that were coded, whose index names the students. held: those that tables may be made of.
+    """The predictors of one population's latent regression.
+
+    Attributes
+    ----------
+    predictors : ndarray
+        `(n_students, n_predictors)`: the intercept, the direct contrasts (centred), then the components.
+    names : list of str
+        Of each predictor.
+    n_direct : int
+        The number of direct contrasts, plus 1 for the intercept.
+    is_group : ndarray
+        Which predictors mark a reporting group.
+    contrasts : DataFrame
+        Every contrast, its `role` (or why it was dropped), and its R² on the components.
+    variance_retained : float
+        The share of the other contrasts' variance that the components hold.
+    background : DataFrame or None
+        The variables that were coded, whose index names the students.
+    held : Held or None
+        The variables and crossings that tables may be made of.
     """
 
     predictors: Floats
@@ -73,8 +89,31 @@ def build_conditioning_set(
 ) -> ConditioningSet:
     """Code and reduce the background variables of one population.
 
-    key_terms: the variables, and tuples of crossed variables, that tables will be made of.
-    proxy: a provisional score for each student, which the lasso needs.
+    Categories become dummies, with missing as one of them. Near-constant and collinear contrasts are dropped. The key
+    variables' contrasts enter directly; the others give way to their first weighted principal components, scaled to
+    variance 1, or to those that a lasso selects.
+
+    Parameters
+    ----------
+    background : DataFrame
+        A row for each student.
+    options : ConditioningOptions, optional
+        The variables, and how they are reduced.
+    weights : array-like, optional
+        Sampling weights. A Series is matched by index.
+    key_terms : sequence of str or tuple
+        The variables, and tuples of crossed variables, that tables will be made of.
+    proxy : array-like, optional
+        A provisional score for each student, which the lasso needs.
+
+    Returns
+    -------
+    ConditioningSet
+        The predictors, and what became of each contrast.
+
+    References
+    ----------
+    Mislevy, Johnson and Muraki (1992), Scaling procedures in NAEP, Journal of Educational Statistics 17.
     """
     options = options or ConditioningOptions()
     weight = relative_weights(weights, background.index)
@@ -86,20 +125,21 @@ def build_conditioning_set(
     pieces = chunks(len(weight), _STUDENTS_A_PIECE)
     mean, covariance, count = _moments(blocks, weight, pieces)
 
+    is_rare = is_dummy & (count < options.min_students)
     role = np.where(is_direct, "direct", "component").astype(object)
-    role[is_dummy & ~is_direct & (count < options.min_students)] = "near-constant"
+    role[is_rare & ~is_direct] = "near-constant"
     role[covariance.diagonal() < 1e-12] = "constant"
-    live = np.flatnonzero((role == "direct") | (role == "component"))
+    varying = np.flatnonzero((role == "direct") | (role == "component"))
     sd = np.sqrt(np.maximum(covariance.diagonal(), 1e-300))
     correlation = covariance / sd / sd[:, None]
-    role[live[~sweep(correlation[np.ix_(live, live)], options.collinearity)]] = "collinear"
-    direct, pool = np.flatnonzero(role == "direct"), np.flatnonzero(role == "component")
+    role[varying[~sweep(correlation[np.ix_(varying, varying)], options.collinearity)]] = "collinear"
+    direct, reduced = np.flatnonzero(role == "direct"), np.flatnonzero(role == "component")
 
     def project(loadings: Floats) -> Floats:
         """The intercept, the direct contrasts, and these combinations of the others."""
         out = np.ones((len(weight), 1 + len(direct) + loadings.shape[1]))
         padded = np.zeros((len(mean), loadings.shape[1]))
-        padded[pool] = loadings
+        padded[reduced] = loadings
 
         def fill(rows: slice) -> None:
             contrasts = spell_out(blocks, rows)
@@ -110,33 +150,30 @@ def build_conditioning_set(
         return out
 
     labels = np.array([label for block in blocks for label in block.labels], dtype=object)
-    most = int(options.max_components_per_student * np.count_nonzero(weight))
+    most_components = int(options.max_components_per_student * np.count_nonzero(weight))
     explained, retained = np.full(len(role), np.nan), np.nan
-    if not len(pool):
+    if not len(reduced):
         predictors, names = project(np.zeros((0, 0))), []
     elif options.reduction == "lasso":
         if proxy is None:
             raise InputError('reduction = "lasso" needs a provisional score for each student. Pass `proxy`.')
-        leading, candidates = np.hsplit(project(np.diag(1 / sd[pool])), [1 + len(direct)])
+        leading, candidates = np.hsplit(project(np.diag(1 / sd[reduced])), [1 + len(direct)])
         scores = np.asarray(aligned(proxy, background.index, "proxy"))
-        chosen = lasso_selection(candidates, leading, scores, weight, most)
-        role[pool] = np.where(chosen, "selected", "not selected")
-        predictors, names = np.hstack([leading, candidates[:, chosen]]), list(labels[pool[chosen]])
+        chosen = lasso_selection(candidates, leading, scores, weight, most_components)
+        role[reduced] = np.where(chosen, "selected", "not selected")
+        predictors, names = np.hstack([leading, candidates[:, chosen]]), list(labels[reduced[chosen]])
     else:
-        matrix, unit = (
-            (correlation, sd[pool]) if options.reduction == "correlation" else (covariance, np.ones(len(pool)))
-        )
-        matrix = matrix[np.ix_(pool, pool)]
-        values, vectors = principal_axes(matrix, options.variance_retained, most)
-        explained[pool], retained = vectors**2 @ values / matrix.diagonal(), values.sum() / matrix.trace()
-        predictors = project(vectors / np.sqrt(values) / unit[:, None])
-        names = [f"pc{k + 1}" for k in range(len(values))]
+        standardise = options.reduction == "correlation"
+        matrix = (correlation if standardise else covariance)[np.ix_(reduced, reduced)]
+        eigenvalues, eigenvectors = principal_axes(matrix, options.variance_retained, most_components)
+        explained[reduced] = eigenvectors**2 @ eigenvalues / matrix.diagonal()
+        retained = eigenvalues.sum() / matrix.trace()
+        predictors = project(eigenvectors / np.sqrt(eigenvalues) / (sd[reduced, None] if standardise else 1))
+        names = [f"pc{k + 1}" for k in range(len(eigenvalues))]
 
     variables = np.array([" × ".join(block.term) for block in blocks], dtype=object)[block_of]
-    rare = is_dummy & (
-        count < options.min_students
-    )  # the table is published, and such a label could point to a student
-    shown = np.where(rare, variables + "=(a rare category)", labels)
+    # The table is published, and a rare category's label could point to a student.
+    shown = np.where(is_rare, variables + "=(a rare category)", labels)
     table = pd.DataFrame({"variable": variables, "contrast": shown, "role": role, "r_squared": explained})
     is_group = np.concatenate([[False], is_dummy[direct], np.zeros(len(names), dtype=bool)])
     names = ["intercept", *labels[direct], *names]
@@ -162,7 +199,11 @@ def resolve_terms(
         return list(expand(list(patterns), available, where=f"[conditioning] {key}")) if patterns else []
 
     def with_margins(terms: Sequence[Sequence[str]], key: str) -> list[Term]:
-        spelled = [sorted(named(term, key)) for term in terms]
+        spelled = []
+        for term in terms:
+            matches = sorted(named(term, key))
+            # A lone pattern stands for several variables, not for their crossing.
+            spelled += [matches] if len(term) > 1 else [[name] for name in matches]
         return [part for size in (1, 2, 3, 4) for term in spelled for part in combinations(term, size)]
 
     continuous = named(options.continuous, "continuous")

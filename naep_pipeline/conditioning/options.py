@@ -8,6 +8,8 @@ from naep_pipeline._core.options import Options
 
 
 class ConditioningOptions(Options):
+    """Which background variables enter the population model, and how they are reduced."""
+
     variables: tuple[str, ...] = Field(default=(), description="Categorical conditioning variables.")
     continuous: tuple[str, ...] = Field(default=(), description="Numeric conditioning variables.")
     interactions: tuple[Annotated[tuple[str, ...], Field(min_length=2, max_length=3)], ...] = Field(

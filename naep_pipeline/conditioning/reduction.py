@@ -8,7 +8,12 @@ _PANEL = 64
 
 
 def sweep(correlation: Floats, tolerance: float) -> Booleans:
-    """Go through the columns in order, and keep each whose 1 - R² on those kept so far reaches `tolerance`."""
+    """Go through the columns in order, and keep each whose 1 - R² on those kept so far reaches `tolerance`.
+
+    References
+    ----------
+    Goodnight (1979), A tutorial on the SWEEP operator, The American Statistician 33.
+    """
     size = len(correlation)
     kept, factor = np.zeros(size, dtype=bool), np.zeros((size, size))
     for start in range(0, size, _PANEL):  # a Cholesky factorisation by panels, in which a dropped column stays zero
@@ -26,20 +31,28 @@ def principal_axes(matrix: Floats, share: float, most: int) -> tuple[Floats, Flo
     """The fewest eigenvalues that reach `share` of the trace, at most `most`, and their eigenvectors."""
     values, vectors = np.linalg.eigh(matrix)
     values, vectors = values[::-1], vectors[:, ::-1]
-    count = min(int(np.searchsorted(values.cumsum(), share * values.sum() * (1 - 1e-12))) + 1, most, len(values))
+    needed = int(np.searchsorted(values.cumsum(), share * values.sum() * (1 - 1e-12))) + 1
+    count = min(needed, most, len(values))
     vectors = vectors[:, :count]
-    return values[:count], vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(count)])
+    largest_loading = vectors[np.abs(vectors).argmax(axis=0), np.arange(count)]  # made positive, to fix each sign
+    return values[:count], vectors * np.sign(largest_loading)
 
 
 def lasso_selection(candidates: Floats, direct: Floats, proxy: Floats, weights: Floats, most: int) -> Booleans:
-    """The standardised candidates that a cross-validated lasso keeps for predicting `proxy`, beyond `direct`."""
+    """The standardised candidates that a cross-validated lasso keeps for predicting `proxy`, beyond `direct`.
+
+    References
+    ----------
+    Tibshirani (1996), Regression shrinkage and selection via the lasso, Journal of the Royal Statistical Society B 58.
+    """
     from sklearn.linear_model import LassoCV
     from sklearn.model_selection import PredefinedSplit
 
-    root = np.sqrt(weights)[:, None]
-    both = root * np.column_stack([proxy, candidates])
-    both -= (root * direct) @ np.linalg.lstsq(root * direct, both)[0]
-    folds = PredefinedSplit(np.arange(len(both)) % 5)
-    lasso = LassoCV(eps=0.02, cv=folds, fit_intercept=False, tol=1e-3).fit(both[:, 1:], both[:, 0])
-    size = np.abs(lasso.coef_)
-    return (size > 0) & (np.argsort(np.argsort(-size, kind="stable")) < most)
+    root_weights = np.sqrt(weights)[:, None]
+    weighted, weighted_direct = root_weights * np.column_stack([proxy, candidates]), root_weights * direct
+    weighted -= weighted_direct @ np.linalg.lstsq(weighted_direct, weighted)[0]  # partial out the direct contrasts
+    outcome, predictors = weighted[:, 0], weighted[:, 1:]
+    folds = PredefinedSplit(np.arange(len(outcome)) % 5)
+    size = np.abs(LassoCV(eps=0.02, cv=folds, fit_intercept=False, tol=1e-3).fit(predictors, outcome).coef_)
+    rank = np.argsort(np.argsort(-size, kind="stable"))
+    return (size > 0) & (rank < most)

@@ -97,3 +97,9 @@ def test_too_many_contrasts_are_refused_with_the_cause():
     frame = pd.DataFrame({"X": np.arange(30_000) % 200, "Y": np.arange(30_000) // 200})
     with pytest.raises(InputError, match="the limit; X × Y alone gives"):
         build_conditioning_set(frame, ConditioningOptions(interactions=[["X", "Y"]]))
+
+
+def test_a_pattern_among_the_key_terms_names_variables_and_not_their_crossing():
+    frame = pd.DataFrame(np.random.default_rng(0).integers(2, size=(200, 3)), columns=["Q1", "Q2", "Q3"])
+    result = build_conditioning_set(frame, key_terms=["Q*"])
+    assert result.contrasts["variable"].tolist() == ["Q1", "Q2", "Q3"]
