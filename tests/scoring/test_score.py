@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.integrate import quad
-from scipy.optimize import minimize_scalar
+from scipy.optimize import brentq, minimize_scalar
 from typer.testing import CliRunner
 
 from naep_pipeline import InputError
@@ -115,3 +115,41 @@ def test_the_command_reads_keys_codes_and_scales(tmp_path):
     assert found["n_items"].to_dict() == {("007", "x"): 2, ("007", "y"): 1, ("'=1+1", "x"): 1, ("'=1+1", "y"): 1}
     assert found.loc[("007", "x"), "flag"] == "perfect score"
     assert (found["se_items"] > 0).all()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_command_matches_the_4pl_estimating_equations(method, tmp_path):
+    rng, names = np.random.default_rng(3), [f"I{j}" for j in range(40)]
+    a, b, c, d = rng.uniform([0.8, -2, 0, 0.9], [2, 2, 0.2, 1], (40, 4)).T
+
+    def curves(theta):
+        """P, and its first two derivatives."""
+        logistic = 1 / (1 + np.exp(-a * (theta - b)))
+        first = (d - c) * a * logistic * (1 - logistic)
+        return c + (d - c) * logistic, first, first * a * (1 - 2 * logistic)
+
+    def information(theta):
+        p, first, _ = curves(theta)
+        return (first**2 / (p * (1 - p))).sum()
+
+    def equation(theta, x):
+        p, first, second = curves(theta)
+        warm = (first * second / (p * (1 - p))).sum() / (2 * information(theta))
+        return ((x - p) * first / (p * (1 - p))).sum() + {"ml": 0, "wl": warm, "map": -theta}[method]
+
+    def expected(x):
+        if method != "eap":
+            theta = brentq(equation, -4, 4, (x,))
+            return theta, (information(theta) + (method == "map")) ** -0.5
+        grid = np.linspace(-6, 6, 601)
+        p = curves(grid[:, None])[0]
+        posterior = np.where(x, p, 1 - p).prod(axis=1) * np.exp(-(grid**2) / 2)
+        return np.average(grid, weights=posterior), np.sqrt(np.cov(grid, aweights=posterior, ddof=0))
+
+    responses = (rng.random((12, 40)) < curves(np.linspace(-1.5, 1.5, 12)[:, None])[0]).astype(int)
+    pd.DataFrame({"item": names, "a": a, "b": b, "c": c, "d": d}).to_csv(tmp_path / "items.csv", index=False)
+    pd.DataFrame(responses, columns=names).to_csv(tmp_path / "data.csv", index_label="student")
+    files = tmp_path / "data.csv", "--items", tmp_path / "items.csv", "--out", tmp_path / "scores.csv"
+    command(*files, "--id", "student", "--method", method, "--D", 1)
+    found = pd.read_csv(tmp_path / "scores.csv", index_col="id").loc[range(12), ["theta", "se"]]
+    np.testing.assert_allclose(found, [expected(x) for x in responses], rtol=0, atol=1e-4)
