@@ -32,6 +32,14 @@ _EFFECT_SIZE = -1  # its place among the statistics
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparisons(Summarised):
+    """Tests of differences between estimates.
+
+    Attributes
+    ----------
+    table : DataFrame
+        A row for each test: `group` minus `versus`, with its standard error, p-value and family.
+    """
+
     table: pd.DataFrame
 
     def _summary(self) -> str:
@@ -49,7 +57,26 @@ def tabulate(
     report: ReportOptions,
     refits: Refits | None = None,
 ) -> dict[str, pd.DataFrame]:
-    """Every table that `report` asks for, by file stem, with the reporting rules applied."""
+    """Make every table that a report asks for, with the reporting rules applied.
+
+    Parameters
+    ----------
+    values : mapping of str to ndarray or DataFrame
+        `(n_students, n_values)` plausible values for each scale. A frame is matched to the students by its index.
+    assessment : Assessment
+        The students, with their background variables and weights.
+    design : DesignOptions
+        How the sample was drawn, and how its variance is estimated.
+    report : ReportOptions
+        The groups, statistics, tests and models.
+    refits : Refits, optional
+        Estimates from refitted models, for total error.
+
+    Returns
+    -------
+    dict of str to DataFrame
+        `estimates` and `comparisons`; and `regressions` and `correlations`, if the report has any.
+    """
     tables = Tables(values, assessment, design, report)
     variances, comparisons = _estimate_and_compare(tables, refits)
     frames = {"estimates": estimates_table(tables, variances, refits is not None), "comparisons": comparisons}
@@ -62,21 +89,61 @@ def tabulate(
 
 @threads()
 def compare(estimates: Estimates, report: ReportOptions) -> Comparisons:
-    """Test groups, jurisdictions, parts against wholes and gaps, and adjust the p-values within families."""
+    """Test groups, jurisdictions, parts against wholes and gaps, and adjust the p-values within families.
+
+    A difference is a statistic of its own, computed on each plausible value and under each replicate weight, so its
+    two-sided t test allows for shared schools and students. Independent jurisdictions add their variances instead.
+
+    Parameters
+    ----------
+    estimates : Estimates
+        From `estimate`.
+    report : ReportOptions
+        The tests and their families. It may differ from the report that `estimates` was made for.
+
+    Returns
+    -------
+    Comparisons
+        The table of tests.
+    """
     tables = estimates.tables
     if report.expanded(tables.assessment.students.columns) != tables.report:
-        tables = Tables(tables.values, tables.assessment, tables.replicates.design, report)
+        tables = tables.with_report(report)
+        if estimates.refits is not None and _layout(tables) != _layout(estimates.tables):
+            raise InputError(
+                "The refits for total error belong to other groups or statistics than this report's. Compare with "
+                "the report of the estimates, changing only its tests."
+            )
     return Comparisons(_estimate_and_compare(tables, estimates.refits)[1])
 
 
 def check_report(values: Values, assessment: Assessment, design: DesignOptions, report: ReportOptions) -> None:
-    """Raise the faults that `tabulate` would find in the names of a report, without estimating. Any values will do."""
+    """Raise the faults that `tabulate` would find in the names of a report, without estimating.
+
+    Parameters
+    ----------
+    values : mapping of str to ndarray
+        Any values of the right shape, for each scale.
+    assessment : Assessment
+        The students, with their background variables and weights.
+    design : DesignOptions
+        How the sample was drawn.
+    report : ReportOptions
+        The report to check.
+    """
     tables = Tables(values, assessment, design, report)
     _check_families(tables, Plan(tables))
     for model in read_models(tables):
         model.design(tables, np.arange(len(assessment)))
     for options in report.correlations:
         value_count(tables, read_variables(tables, options)[0])
+
+
+def _layout(tables: Tables) -> list[object]:
+    """Whatever decides the rows of the estimates table, and the replicates behind them."""
+    report, groups = tables.report, tables.groups
+    cells = [groups.tables, groups.levels, list(report.aggregates.items())]
+    return [*cells, tables.statistics, report.achievement_levels, tables.replicates.design]
 
 
 def _estimate_and_compare(tables: Tables, refits: Refits | None) -> tuple[list[Variance], pd.DataFrame]:
@@ -110,29 +177,39 @@ def _planned(tables: Tables, plan: Plan, scale: str) -> tuple[Integers, Integers
 def _one_scale(
     tables: Tables, plan: Plan, scale: str, refits: Refits | None
 ) -> tuple[Variance, Variance, Integers, Integers]:
-    """A scale's estimates; and its permitted tests, each with its pair and statistic."""
-    pairs, cells, width = plan.pairs, len(tables.counts.flags), len(tables.statistics[scale])
+    """A scale's estimates; and its permitted tests, each with its pair and statistic.
+
+    Positions, as in `Contrasts`, run through the cells' statistics, then the gaps', and then the effect sizes.
+    """
+    pairs, n_statistics = plan.pairs, len(tables.statistics[scale])
     pair, statistic = _planned(tables, plan, scale)
-    effect = statistic == _EFFECT_SIZE
-    sides = (
-        np.column_stack([pairs.first[pair], pairs.second[pair]]) * width + np.where(effect, MEAN, statistic)[:, None]
+    is_effect_size = statistic == _EFFECT_SIZE
+    compared = np.where(is_effect_size, MEAN, statistic)
+    sides = np.column_stack([pairs.first[pair], pairs.second[pair]]) * n_statistics + compared[:, None]
+    gap_sides = (plan.gaps[:, None] * n_statistics + np.arange(n_statistics)[:, None]).reshape(-1, 2)
+    first_gap = len(tables.counts.flags) * n_statistics
+    first_effect_size = first_gap + len(gap_sides)
+
+    # Every cell and gap is estimated by itself, and the tests follow.
+    tested = sides.copy()
+    tested[is_effect_size] = alone(first_effect_size + np.arange(is_effect_size.sum()))
+    contrasts = Contrasts(
+        terms=np.vstack([alone(np.arange(first_effect_size)), tested]),
+        inner=np.vstack([gap_sides, sides[is_effect_size]]),
+        spreads=np.vstack([np.full_like(gap_sides, -1), sides[is_effect_size] - MEAN + SD]),
     )
-
-    gaps = (plan.gaps[:, None] * width + np.arange(width)[:, None]).reshape(-1, 2)
-    size, terms = cells * width + len(gaps), sides.copy()
-    terms[effect] = alone(size + np.arange(effect.sum()))
-    spreads = np.vstack([np.full_like(gaps, -1), sides[effect] - MEAN + SD])
-    contrasts = Contrasts(np.vstack([alone(np.arange(size)), terms]), np.vstack([gaps, sides[effect]]), spreads)
     variance = tables.variance(scale, contrasts, refits)
-
-    tests, estimates = variance[size:], variance[tables.positions[scale]]
+    estimates, tests = variance[tables.positions[scale]], variance[first_effect_size:]
     if _independent(tables, refits):
-        tests = _as_independent(tests, variance[sides[:, 0]], variance[sides[:, 1]], pairs.disjoint[pair] & ~effect)
-    usable = np.zeros(size, bool)
+        disjoint = pairs.disjoint[pair] & ~is_effect_size
+        tests = _as_independent(tests, variance[sides[:, 0]], variance[sides[:, 1]], disjoint)
+
+    usable = np.zeros(first_effect_size, bool)
     usable[tables.positions[scale]] = _usable(tables, scale, estimates)
-    usable[cells * width :] = usable[gaps].all(axis=1)
+    usable[first_gap:] = usable[gap_sides].all(axis=1)
     with np.errstate(invalid="ignore"):  # a part that is its whole differs from it only by rounding
-        kept = usable[sides].all(axis=1) & (tests.se > 1e-9 * variance.se[sides[:, 0]]) & np.isfinite(tests.se)
+        has_error = (tests.se > 1e-9 * variance.se[sides[:, 0]]) & np.isfinite(tests.se)
+    kept = usable[sides].all(axis=1) & has_error
     return estimates, tests[kept], pair[kept], statistic[kept]
 
 
@@ -166,8 +243,9 @@ def _as_independent(tests: Variance, first: Variance, second: Variance, disjoint
 def _labels(tables: Tables, plan: Plan, pairs_of: Sequence[Integers], statistics_of: Sequence[Integers]) -> dict:
     """The text columns of each scale's tests, one scale after another."""
     scales, names = list(tables.values), [*max(tables.statistics.values(), key=len), "effect_size"]
-    scale = np.repeat(np.arange(len(scales)), [len(own) for own in pairs_of])
+    scale = np.repeat(np.arange(len(scales)), [len(tested) for tested in pairs_of])
     pairs, pair, statistic = plan.pairs, np.concatenate(pairs_of), np.concatenate(statistics_of) % len(names)
+    # A family's name is its pair's stem and an ending for the scale and statistic. Only those that occur are spelled.
     stem, stems = pd.factorize(pairs.family)
     family, found = pd.factorize((stem[pair] * len(scales) + scale) * len(names) + statistic)
     endings = np.array([f"; {scale}; {name}" for scale in scales for name in names], object)

@@ -22,8 +22,8 @@ Texts = NDArray[np.object_]
 class Pairs(Columns):
     """`first` minus `second`, each a cell, or a gap numbered on from the cells.
 
-    family: the start of the family's name, which the scale and statistic complete.
-    disjoint: whether the two lie in different jurisdictions.
+    `disjoint` says whether the two lie in different jurisdictions. The other fields are labels for the table; `family`
+    is the start of the family's name, which the scale and statistic complete.
     """
 
     first: Integers
@@ -61,26 +61,24 @@ class Plan:
         """Groups that differ in one variable. Past the limit for pairs, each group is set against the whole."""
         groups, limit = self._groups, self._report.max_pairwise_groups
         for t, names in enumerate(groups.tables):
-            own = np.flatnonzero(groups.table == t)
-            place, column = np.nonzero(self._grid[:, own] >= 0)
-            group, crowded = own[column], np.zeros(len(place), bool)
-            cell, where, variable, name = (
-                self._grid[place, group],
-                self._places[place],
-                label(names),
-                self._labels[group],
-            )
+            variable, of_table = label(names), np.flatnonzero(groups.table == t)
+            place, column = np.nonzero(self._grid[:, of_table] >= 0)  # the table's published cells
+            cell, whole = self._grid[place, of_table[column]], self._grid[place, 0]
+            jurisdiction, name = self._places[place], self._labels[of_table[column]]
+            too_many = np.zeros(len(cell), bool)
             for axis in reversed(range(len(names))):
-                others = [label((*groups.levels[g][:axis], "*", *groups.levels[g][axis + 1 :])) for g in own]
-                family = where + f": {variable}" + (", " + _texts(others)[column] if len(names) > 1 else "")
-                a, b, over = _within(place * len(own) + np.unique(others, return_inverse=True)[1][column], limit)
-                crowded |= over
-                yield _pairs(cell[a], cell[b], "groups", where[a], variable, name[a], name[b], family[a])
+                # Groups are compared where their labels agree on every other variable.
+                held_fixed = [label((*groups.levels[g][:axis], "*", *groups.levels[g][axis + 1 :])) for g in of_table]
+                family = jurisdiction + f": {variable}" + (", " + _texts(held_fixed)[column] if len(names) > 1 else "")
+                sets = place * len(of_table) + np.unique(held_fixed, return_inverse=True)[1][column]
+                a, b, over_limit = _pairs_within(sets, limit)
+                too_many |= over_limit
+                yield _pairs(cell[a], cell[b], "groups", jurisdiction[a], variable, name[a], name[b], family[a])
             declared = len(names) == 1 and names[0] in self._report.versus_whole
-            if declared or crowded.any():
-                a = np.flatnonzero((crowded | declared) & (self._grid[place, 0] >= 0))
-                family = where[a] + f": {variable}" + (", " + name[a] if declared else "") + f" versus {ALL}"
-                yield _pairs(cell[a], self._grid[place[a], 0], "part_whole", where[a], variable, name[a], ALL, family)
+            if declared or too_many.any():
+                a = np.flatnonzero((too_many | declared) & (whole >= 0))
+                family = jurisdiction[a] + f": {variable}" + (", " + name[a] if declared else "") + f" versus {ALL}"
+                yield _pairs(cell[a], whole[a], "part_whole", jurisdiction[a], variable, name[a], ALL, family)
 
     def _between_jurisdictions(self) -> Iterator[Pairs]:
         groups = self._groups
@@ -113,8 +111,8 @@ class Plan:
         yield _pairs(grid[a, column], grid[b, column], kind or "part_whole", ALL, variable, group, versus, family)
 
         column, place = np.nonzero((grid.T >= 0) & paired[:, None] & (np.arange(len(places)) > 0))
-        single = place > len(aggregates)
-        a, b, _ = _within(2 * column + single, self._report.max_pairwise_groups)
+        single = place > len(aggregates)  # jurisdictions are paired with jurisdictions, and aggregates with aggregates
+        a, b, _ = _pairs_within(2 * column + single, self._report.max_pairwise_groups)
         side, name, variable = grid[place, column], prefixes[column] + places[place], variables[column]
         family = f"{ALL}: " + variable + ", " + prefixes[column] + _texts(["aggregates", "all pairs"])[single * 1]
         yield _pairs(
@@ -124,21 +122,24 @@ class Plan:
     def _between_gaps(self, gap: Gap) -> Iterator[Pairs]:
         groups, name = self._groups, f"{gap.group} - {gap.versus}"
         known = categories(self._tables.assessment.students, gap.variable, [])[1]
+        excluded = {group.strip().casefold() for group in self._report.exclude_groups}
         for group in (gap.group, gap.versus):
             if group not in known:
                 raise InputError(f"[report] gaps names {group!r}, which {gap.variable} lacks.{suggest(group, known)}")
+            if group.strip().casefold() in excluded:
+                raise InputError(f"[report] gaps names {group!r}, which exclude_groups leaves out. Remove it from one.")
         names = (gap.variable,) if gap.across == JURISDICTION else (gap.across, gap.variable)
-        own = {groups.levels[g]: g for g in np.flatnonzero(groups.table == groups.tables.index(names))}
-        levels = [key[:-1] for key in own if key[-1] == gap.group and (*key[:-1], gap.versus) in own]
+        group_of = {groups.levels[g]: g for g in np.flatnonzero(groups.table == groups.tables.index(names))}
+        levels = [key[:-1] for key in group_of if key[-1] == gap.group and (*key[:-1], gap.versus) in group_of]
         if not levels:
             return
-        cells = self._grid[:, [[own[(*level, gap.group)], own[(*level, gap.versus)]] for level in levels]]
+        cells = self._grid[:, [[group_of[*level, gap.group], group_of[*level, gap.versus]] for level in levels]]
         place, column = np.nonzero((cells >= 0).all(axis=2))
         grid = np.full(cells.shape[:2], -1)
         grid[place, column] = side = len(groups.group) + len(self.gaps) + np.arange(len(place))
         self.gaps = np.vstack([self.gaps, cells[place, column]])
         if gap.across != JURISDICTION:
-            a, b, _ = _within(place, self._report.max_pairwise_groups)
+            a, b, _ = _pairs_within(place, self._report.max_pairwise_groups)
             where, labels = self._places[place[a]], _texts([label((*level, name)) for level in levels])[column]
             family = where + f": {label(names)}, {name}"
             yield _pairs(side[a], side[b], "gaps", where, label(names), labels[a], labels[b], family)
@@ -149,7 +150,7 @@ class Plan:
             raise InputError(f"[report] gaps: there is one jurisdiction, so {name} needs a variable in `across`.")
 
 
-def _within(sets: Integers, limit: int) -> tuple[Integers, Integers, Booleans]:
+def _pairs_within(sets: Integers, limit: int) -> tuple[Integers, Integers, Booleans]:
     """Every pair of positions that share a set code, earlier one first, and who is in a set too large for that."""
     order = np.argsort(sets, kind="stable")
     _, inverse, sizes = np.unique(sets, return_inverse=True, return_counts=True)
@@ -162,8 +163,8 @@ def _within(sets: Integers, limit: int) -> tuple[Integers, Integers, Booleans]:
 
 def _pairs(first: Integers, second: ArrayLike, *labels: ArrayLike, disjoint: ArrayLike = False) -> Pairs:
     """Pairs with their labels, from `kind` to `family`. A single value stands for every pair."""
-    disjoint = np.full(len(first), disjoint)
-    return Pairs(first, np.full(len(first), second), disjoint, *(np.full(len(first), own, object) for own in labels))
+    columns = (np.full(len(first), text, object) for text in labels)
+    return Pairs(first, np.full(len(first), second), np.full(len(first), disjoint), *columns)
 
 
 def _texts(labels: list[str]) -> Texts:

@@ -4,14 +4,18 @@ import numpy as np
 
 from naep_pipeline._core.compiled import Floats, Integers, kernel
 from naep_pipeline.estimation.groups import Groups
-from naep_pipeline.estimation.weights import LANES, Weights
+from naep_pipeline.estimation.weights import FIRST, LANES, LENGTH, OFFSET, Weights
 from naep_pipeline.estimation.woodruff import woodruff_replicates
 
 MEAN, SD, SHARE, PERCENTILES = range(4)  # positions among a cell's statistics; the achievement levels come last
+_SCORE, _WEIGHT, _FIRST_CHANGE = range(3)  # the columns of `students`
+_W, _WX, _WXX = range(3)  # the rows of a cell's `sums`
+_NEXT_MEMBER, _NEXT_PERCENTILE, _NEXT_LEVEL = range(3)  # the columns of `progress`
 _BLOCK = 512
 
 
 def statistic_names(percentiles: list[float], levels: list[str]) -> list[str]:
+    """A cell's statistics as the table calls them, in the order in which they are computed."""
     bands = [f"below_{name}" for name in levels[:1]] + [f"at_{name}" for name in levels]
     cumulative = [f"at_or_above_{name}" for name in levels]
     return ["mean", "sd", "percent_of_students", *(f"p{p:.10g}" for p in percentiles), *cumulative, *bands]
@@ -23,49 +27,54 @@ def cell_statistics(
 ) -> Floats:
     """`(n_cells, n_statistics, 1 + n_replicates)` for one plausible value, in the order of `statistic_names`.
 
-    shares: the percentiles, ascending from 0 to 1. cuts: the achievement levels, ascending.
-    linear: move each replicate's percentiles along a line, in place of from one student's score to the next.
+    `shares` are the percentiles, ascending from 0 to 1, and `cuts` the achievement levels, ascending. If `linear`,
+    each replicate's percentiles move along a line, in place of from one student's score to the next.
     """
-    totals, levels = weights.totals, PERCENTILES + len(shares)
-    bands, width = levels + len(cuts), totals.shape[1]
+    totals, changes = weights.totals, weights.changes
+    n_cells, n_weights = totals.shape
+    first_level = PERCENTILES + len(shares)
+    first_band = first_level + len(cuts)
     shares = shares * (1 - 1e-11)  # a share that is reached exactly must not be missed by rounding
-    out = np.empty((len(totals), bands + len(cuts) + bool(len(cuts)), width))
-    sums, lowest = np.zeros((len(totals), 3, width + -width % LANES)), np.empty((len(totals), 1))
+    out = np.empty((n_cells, first_band + len(cuts) + bool(len(cuts)), n_weights))
+    sums, lowest = np.zeros((n_cells, 3, n_weights + -n_weights % LANES)), np.empty((n_cells, 1))
     for population in groups.populations:
-        own, cells, starts = scores[population.rows], population.cells, population.starts
-        order = own.argsort()
-        students, spans = _gather(own, order, population.rows, weights.weight, weights.runs, weights.changes)
+        rows, cells, starts = population.rows, population.cells, population.starts
+        population_scores = scores[rows]
+        order = population_scores.argsort()
+        students, runs = _gather(population_scores, order, rows, weights.weight, weights.runs, changes)
         members = _sort_into_cells(population.membership.take(order, axis=0), starts)
-        _sweep(students, spans, weights.changes, members, starts, totals[cells], shares, cuts, sums[cells], out[cells])
-        if linear and width > 1:
-            for k, ranked in enumerate(np.split(population.rows[order[members]], starts[1:-1]), cells.start):
-                out[k, PERCENTILES:levels] = woodruff_replicates(scores, ranked, weights, totals[k], shares)
-        lowest[cells, 0] = students[members[starts[:-1]], 0]
+        _sweep(students, runs, changes, members, starts, totals[cells], shares, cuts, sums[cells], out[cells])
+        if linear and n_weights > 1:
+            for cell, ranked in enumerate(np.split(rows[order[members]], starts[1:-1]), cells.start):
+                out[cell, PERCENTILES:first_level] = woodruff_replicates(scores, ranked, weights, totals[cell], shares)
+        lowest[cells, 0] = students[members[starts[:-1]], _SCORE]
     sums[:, :, 1:] += sums[:, :, :1]
-    mean, square = sums[:, 1, :width] / totals, sums[:, 2, :width] / totals
-    out[:, MEAN], out[:, SD] = lowest + mean, np.sqrt(np.maximum(square - mean**2, 0))
-    cell, replicate = np.nonzero(totals == 0)
-    out[cell, :, replicate] = np.nan
+    mean, mean_square = sums[:, _WX, :n_weights] / totals, sums[:, _WXX, :n_weights] / totals
+    out[:, MEAN], out[:, SD] = lowest + mean, np.sqrt(np.maximum(mean_square - mean**2, 0))
+    emptied, replicate = np.nonzero(totals == 0)
+    out[emptied, :, replicate] = np.nan
     out[:, SHARE] = weights.shares
     if len(cuts):
-        above = out[:, levels:bands]
-        out[:, bands] = 100 - above[:, 0]
-        out[:, bands + 1 :] = above
-        out[:, bands + 1 : -1] -= above[:, 1:]
+        at_or_above = out[:, first_level:first_band]
+        out[:, first_band] = 100 - at_or_above[:, 0]
+        out[:, first_band + 1 :] = at_or_above
+        out[:, first_band + 1 : -1] -= at_or_above[:, 1:]
     return out
 
 
 @kernel
 def _gather(
-    scores: Floats, order: Integers, rows: Integers, weight: Floats, runs: Integers, changes: Floats
+    scores: Floats, order: Integers, rows: Integers, weight: Floats, all_runs: Integers, changes: Floats
 ) -> tuple[Floats, Integers]:
-    """In score order, each student's score, weight and first change; and the run of changes."""
-    students, spans = np.empty((len(order), 3)), np.empty((len(order), 3), np.uint32)
+    """In score order: `students`, with each one's score, weight and first change; and their `runs` of changes."""
+    students, runs = np.empty((len(order), 3)), np.empty((len(order), 3), np.uint32)
     for i in range(len(order)):
         row = rows[order[i]]
-        students[i, 0], students[i, 1], students[i, 2] = scores[order[i]], weight[row], changes[runs[row, 0]]
-        spans[i, 0], spans[i, 1], spans[i, 2] = runs[row, 0], runs[row, 1], runs[row, 2]
-    return students, spans
+        offset, first, length = all_runs[row, OFFSET], all_runs[row, FIRST], all_runs[row, LENGTH]
+        score, full_weight, change = scores[order[i]], weight[row], changes[offset]
+        students[i, _SCORE], students[i, _WEIGHT], students[i, _FIRST_CHANGE] = score, full_weight, change
+        runs[i, OFFSET], runs[i, FIRST], runs[i, LENGTH] = offset, first, length
+    return students, runs
 
 
 @kernel
@@ -84,7 +93,7 @@ def _sort_into_cells(membership: Integers, starts: Integers) -> Integers:
 @kernel
 def _sweep(
     students: Floats,
-    spans: Integers,
+    runs: Integers,
     changes: Floats,
     members: Integers,
     starts: Integers,
@@ -98,110 +107,113 @@ def _sweep(
 
     All cells advance together through blocks of students, so that a block's weights stay in the processor's cache.
     """
-    (cells, width), levels = totals.shape, PERCENTILES + len(shares)
-    reached, block = np.zeros((cells, 3), np.int64), max(_BLOCK, 4 * cells)
+    (n_cells, n_weights), first_level = totals.shape, PERCENTILES + len(shares)
+    progress, block = np.zeros((n_cells, 3), np.int64), max(_BLOCK, 4 * n_cells)
     for stop in range(block, len(students) + block, block):
-        for cell in range(cells):
-            own, own_sums = members[starts[cell] : starts[cell + 1]], sums[cell]
-            k, p, level = reached[cell, 0], reached[cell, 1], reached[cell, 2]
-            while k < len(own) and own[k] < stop:
+        for cell in range(n_cells):
+            ranks, cell_sums = members[starts[cell] : starts[cell + 1]], sums[cell]
+            k, p, level = progress[cell, _NEXT_MEMBER], progress[cell, _NEXT_PERCENTILE], progress[cell, _NEXT_LEVEL]
+            while k < len(ranks) and ranks[k] < stop:
                 target = shares[p] * totals[cell, 0] if p < len(shares) else np.inf
                 cut = cuts[level] if level < len(cuts) else np.inf
-                k = _add_students(students, spans, changes, own, k, stop, target, cut, own_sums)
-                while p < len(shares) and (own_sums[0, 0] >= shares[p] * totals[cell, 0] or k == len(own)):
+                k = _add_students(students, runs, changes, ranks, k, stop, target, cut, cell_sums)
+                while p < len(shares) and (cell_sums[_W, 0] >= shares[p] * totals[cell, 0] or k == len(ranks)):
                     found = out[cell, PERCENTILES + p]
-                    _walk(students, spans, changes, own, k - 1, own_sums[0], totals[cell], shares[p], found)
+                    _walk(students, runs, changes, ranks, k - 1, cell_sums[_W], totals[cell], shares[p], found)
                     p += 1
-                while level < len(cuts) and (k == len(own) or students[own[k], 0] >= cuts[level]):
-                    for r in range(width):
-                        below = own_sums[0, 0] + (own_sums[0, r] if r else 0.0)
-                        out[cell, levels + level, r] = 100 * (1 - below / totals[cell, r]) * (k < len(own))
+                while level < len(cuts) and (k == len(ranks) or students[ranks[k], _SCORE] >= cuts[level]):
+                    for r in range(n_weights):
+                        below = cell_sums[_W, 0] + (cell_sums[_W, r] if r else 0.0)
+                        out[cell, first_level + level, r] = 100 * (1 - below / totals[cell, r]) * (k < len(ranks))
                     level += 1
-            reached[cell, 0], reached[cell, 1], reached[cell, 2] = k, p, level
+            progress[cell, _NEXT_MEMBER], progress[cell, _NEXT_PERCENTILE], progress[cell, _NEXT_LEVEL] = k, p, level
 
 
 @kernel
 def _add_students(
     students: Floats,
-    spans: Integers,
+    runs: Integers,
     changes: Floats,
-    own: Integers,
+    ranks: Integers,
     k: int,
     stop: int,
     target: float,
     cut: float,
     sums: Floats,
 ) -> int:
-    """Add from `own[k]` on until rank `stop`, the weight `target` or the score `cut`; return the next position.
+    """Add from `ranks[k]` on until rank `stop`, the weight `target` or the score `cut`; return the next position.
 
-    sums: of w, wx and wx², with x measured from the cell's lowest score. Each row holds the full weight's sum, then
-        each replicate's difference from it.
+    `sums` are of w, wx and wx², with x measured from the cell's lowest score. Each row holds the full weight's sum,
+    then each replicate's difference from it.
     """
-    origin, w, wx, wxx = students[own[0], 0], sums[0, 0], sums[1, 0], sums[2, 0]
+    origin, w, wx, wxx = students[ranks[0], _SCORE], sums[_W, 0], sums[_WX, 0], sums[_WXX, 0]
     start, longest = k, np.uint32(0)
-    while k < len(own) and w < target:
-        i = own[np.uint64(k)]
-        if i >= stop or students[i, 0] >= cut:
+    while k < len(ranks) and w < target:
+        i = ranks[np.uint64(k)]
+        if i >= stop or students[i, _SCORE] >= cut:
             break
-        x, weight, first = students[i, 0] - origin, students[i, 1], spans[i, 1]
+        x, weight, first = students[i, _SCORE] - origin, students[i, _WEIGHT], runs[i, FIRST]
         w, wx, wxx, k = w + weight, wx + weight * x, wxx + weight * x * x, k + 1
-        if spans[i, 2] == 1:
-            sums[0, first] += students[i, 2]
-            sums[1, first] += students[i, 2] * x
-            sums[2, first] += students[i, 2] * x * x
-        longest = max(longest, spans[i, 2])
-    sums[0, 0], sums[1, 0], sums[2, 0] = w, wx, wxx
+        if runs[i, LENGTH] == 1:
+            sums[_W, first] += students[i, _FIRST_CHANGE]
+            sums[_WX, first] += students[i, _FIRST_CHANGE] * x
+            sums[_WXX, first] += students[i, _FIRST_CHANGE] * x * x
+        longest = max(longest, runs[i, LENGTH])
+    sums[_W, 0], sums[_WX, 0], sums[_WXX, 0] = w, wx, wxx
     if longest > 1:
-        _add_long_runs(students, spans, changes, own[start:k], origin, sums)
+        _add_long_runs(students, runs, changes, ranks[start:k], origin, sums)
     return k
 
 
 @kernel
 def _add_long_runs(
-    students: Floats, spans: Integers, changes: Floats, added: Integers, origin: float, sums: Floats
+    students: Floats, runs: Integers, changes: Floats, added: Integers, origin: float, sums: Floats
 ) -> None:
     """Writing the sums is what takes time, so up to four students whose runs coincide are added at once."""
     k = 0
     while k < len(added):
         a, n = added[k], 1
-        first, length = spans[a, 1], spans[a, 2]
-        while n < 4 and k + n < len(added) and spans[added[k + n], 1] == first and spans[added[k + n], 2] == length:
+        first, length = runs[a, FIRST], runs[a, LENGTH]
+        while n < 4 and k + n < len(added):
+            if runs[added[k + n], FIRST] != first or runs[added[k + n], LENGTH] != length:
+                break
             n += 1
         b, c, d = added[k + min(1, n - 1)], added[k + min(2, n - 1)], added[k + n - 1]
-        oa, ob, oc, od = spans[a, 0], spans[b, 0], spans[c, 0], spans[d, 0]
+        oa, ob, oc, od = runs[a, OFFSET], runs[b, OFFSET], runs[c, OFFSET], runs[d, OFFSET]  # of students a to d
         pa, pb, pc, pd = 1.0, 1.0 * (n > 1), 1.0 * (n > 2), 1.0 * (n > 3)  # powers of x, or zero for a repeat
         for moment in range(3 if length > 1 else 0):
             for j in range(np.uint64(length)):
                 pairs = changes[oa + j] * pa + changes[ob + j] * pb, changes[oc + j] * pc + changes[od + j] * pd
                 sums[moment, first + j] += pairs[0] + pairs[1]
-            pa, pb = pa * (students[a, 0] - origin), pb * (students[b, 0] - origin)
-            pc, pd = pc * (students[c, 0] - origin), pd * (students[d, 0] - origin)
+            pa, pb = pa * (students[a, _SCORE] - origin), pb * (students[b, _SCORE] - origin)
+            pc, pd = pc * (students[c, _SCORE] - origin), pd * (students[d, _SCORE] - origin)
         k += n
 
 
 @kernel
 def _walk(
     students: Floats,
-    spans: Integers,
+    runs: Integers,
     changes: Floats,
-    own: Integers,
+    ranks: Integers,
     start: int,
     sums: Floats,
     totals: Floats,
     share: float,
     found: Floats,
 ) -> None:
-    """Find each replicate's percentile by a short walk from the full sample's, `own[start]`, where w has `sums`."""
+    """Find each replicate's percentile by a short walk from the full sample's, `ranks[start]`, where w has `sums`."""
     for r in range(len(found)):
-        excess = sums[0] + (sums[r] if r else 0.0) - share * totals[r]
+        excess = sums[0] + (sums[r] if r else 0.0) - share * totals[r]  # the weight so far, beyond the target
         down = excess >= 0
         step = 1 - 2 * down
-        k, last = start + (not down), 0 if down else len(own) - 1
+        k, last = start + (not down), 0 if down else len(ranks) - 1
         while k * step < last * step:
-            i = own[np.uint64(k)]
-            place = np.uint64(r - np.int64(spans[i, 1]))  # wraps around to a huge number if r lies before the run
-            excess += step * (students[i, 1] + (changes[spans[i, 0] + place] if place < spans[i, 2] else 0.0))
+            i = ranks[np.uint64(k)]
+            place = np.uint64(r - np.int64(runs[i, FIRST]))  # wraps around to a huge number if r lies before the run
+            change = changes[runs[i, OFFSET] + place] if place < runs[i, LENGTH] else 0.0
+            excess += step * (students[i, _WEIGHT] + change)
             if (excess < 0) == down:
                 break
             k += step
-        found[r] = students[own[min(k, len(own) - 1)], 0]
+        found[r] = students[ranks[min(k, len(ranks) - 1)], _SCORE]

@@ -18,8 +18,29 @@ from naep_pipeline.parallel import threads
 
 @threads()
 def correlate(values: Values, assessment: Assessment, design: DesignOptions, report: ReportOptions) -> pd.DataFrame:
-    """The correlations in `report.correlations`, for every jurisdiction, among students who have all the variables."""
+    """Estimate weighted Pearson correlations, for every jurisdiction, among students who have all the variables.
+
+    Value m of one scale is set beside value m of another. Intervals are symmetric in `atanh r`.
+
+    Parameters
+    ----------
+    values : mapping of str to ndarray or DataFrame
+        `(n_students, n_values)` plausible values for each scale. A frame is matched to the students by its index.
+    assessment : Assessment
+        The students, with their background variables and weights.
+    design : DesignOptions
+        How the sample was drawn, and how its variance is estimated.
+    report : ReportOptions
+        Its `correlations` say what to correlate, and in which groups.
+
+    Returns
+    -------
+    DataFrame
+        A row for each group and pair, `first` and `second`, with the estimates table's columns and `t, p`.
+    """
     sampled = Sampled(values, assessment, design, report)
+    if not report.correlations:
+        raise InputError("The report has no `correlations`. Add one; an empty one correlates every scale.")
     parts = [part for options in report.correlations for part in _correlate(sampled, options)]
     return pd.concat(parts, ignore_index=True)
 
@@ -52,7 +73,11 @@ def _correlate(sampled: Sampled, options: Correlation) -> Iterator[pd.DataFrame]
             sd = np.sqrt(x**2 @ shares - mean**2)
             return ((x[first] * x[second]) @ shares - mean[first] * mean[second]) / (sd[first] * sd[second])
 
-        counts = sampled.rules.count(rows, np.zeros((len(rows), 1), np.int32), 1)[np.zeros_like(first)]
+        one_cell = np.zeros((len(rows), 1), np.int32)
+        counts = sampled.rules.count(rows, one_cell, 1)[np.zeros_like(first)]
+        unmeasured = np.zeros(len(names), int)
+        unmeasured[: len(scales)] = [sampled.lacks_responses(scale, rows, one_cell, 1)[0] for scale in scales]
+        counts.flags[:] |= counts.published * (unmeasured[first] | unmeasured[second])
         columns = estimate_replicated(sampled, replicated, rows, count, counts, first < len(scales))
         pairs = {"first": np.array(names)[first], "second": np.array(names)[second]}
         yield pd.DataFrame(groups.labels(np.full(len(first), cell)) | pairs | columns | _fisher_interval(columns))

@@ -18,7 +18,17 @@ from naep_pipeline.estimation.variance import Variance
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Estimates(Summarised):
-    """`table` is exact, under the reporting rules. `tables` holds the students' data, for comparisons."""
+    """Estimates of groups. `comparison.compare` tests their differences.
+
+    Attributes
+    ----------
+    table : DataFrame
+        A row for each cell and statistic: unrounded, under the reporting rules.
+    tables : Tables
+        The plan of that table. It holds the students' data.
+    refits : Refits or None
+        The refitted estimates, if total error was asked for.
+    """
 
     table: pd.DataFrame
     tables: Tables
@@ -38,9 +48,34 @@ def estimate(
     report: ReportOptions,
     refits: Refits | None = None,
 ) -> Estimates:
-    """Means, SDs, percentiles, achievement levels and shares for every jurisdiction, scale and group.
+    """Estimate means, SDs, percentiles, achievement levels and shares for every jurisdiction, scale and group.
 
-    values: `(n_students, n_values)` plausible values for each scale.
+    A statistic t is computed on each of the M plausible values, and averaged. Its variance is the replicates' sampling
+    variance plus `(1 + 1/M) var_m(t_m)`.
+
+    Parameters
+    ----------
+    values : mapping of str to ndarray or DataFrame
+        `(n_students, n_values)` plausible values for each scale. A frame is matched to the students by its index.
+    assessment : Assessment
+        The students, with their background variables and weights.
+    design : DesignOptions
+        How the sample was drawn, and how its variance is estimated.
+    report : ReportOptions
+        The groups, statistics and reporting rules.
+    refits : Refits, optional
+        Estimates from refitted models, for total error.
+
+    Returns
+    -------
+    Estimates
+        The table, and what `compare` needs.
+
+    References
+    ----------
+    Rubin (1987), Multiple Imputation for Nonresponse in Surveys.
+
+    Mislevy, Johnson and Muraki (1992), Scaling procedures in NAEP, Journal of Educational Statistics 17.
     """
     tables = Tables(values, assessment, design, report)
     variances = [tables.variance(scale, Contrasts(alone(rows)), refits) for scale, rows in tables.positions.items()]
@@ -57,15 +92,15 @@ def estimates_table(tables: Tables, variances: list[Variance], total_error: bool
     scales, names = list(tables.positions), max(tables.statistics.values(), key=len)
     scale = np.repeat(np.arange(len(scales)), [len(rows) for rows in tables.positions.values()])
     cell, statistic = np.hstack([np.divmod(tables.positions[s], len(tables.statistics[s])) for s in scales])
-    values = np.array([tables.values[s].shape[1] for s in scales])[scale]
+    n_values = np.array([tables.values[s].shape[1] for s in scales])[scale]
     variance = Variance.joined(variances)
     counts = Counts.joined([tables.counts_on(name)[cell[scale == s]] for s, name in enumerate(scales)])
-    columns = tables.rules.columns(variance, counts, values, tables.is_percent(statistic))
+    columns = tables.rules.columns(variance, counts, n_values, tables.is_percent(statistic))
 
     means, design_effect = statistic == MEAN, np.full(len(cell), np.nan)
     with np.errstate(divide="ignore", invalid="ignore"):
-        simple = variance.estimate[statistic == SD] ** 2 / columns["n"][means]
-        design_effect[means] = columns["sampling_variance"][means] / simple
+        simple_random_variance = variance.estimate[statistic == SD] ** 2 / columns["n"][means]
+        design_effect[means] = columns["sampling_variance"][means] / simple_random_variance
     columns["design_effect"] = design_effect
     if total_error:
         for part in ("model_fitting", "item_sampling"):

@@ -20,8 +20,16 @@ SEPARATOR = " | "
 class Population:
     """The whole sample, a jurisdiction or an aggregate of jurisdictions.
 
-    rows: its students. cells: where its cells lie among all cells.
-    membership: `(n_students, n_tables)`, each student's cell counted from the first of `cells`, or -1.
+    Attributes
+    ----------
+    name : str
+        Its entry in the column `jurisdiction`.
+    rows : ndarray
+        Its students.
+    membership : ndarray
+        `(n_students, n_tables)`: each student's cell, counted from the first of `cells`, or -1.
+    cells : slice
+        Where its cells lie among all cells.
     """
 
     name: str
@@ -39,9 +47,18 @@ class Population:
 class Groups:
     """The groups of every table, `All` first, and the cells that they form. Empty cells are left out.
 
-    tables: the variables of each table. table, levels: each group's table, and its label on each variable.
-    parent: shared by the groups that differ only in their last variable, whose shares add up to 100.
-    population, group: of each cell.
+    Attributes
+    ----------
+    tables : list of tuple
+        The variables of each table.
+    table, levels : ndarray, list of tuple
+        Each group's table, and its label on each variable.
+    parent : ndarray
+        A code shared by the groups that differ only in their last variable, whose shares add up to 100.
+    populations : list of Population
+        The whole sample, the aggregates and then the jurisdictions.
+    population, group : ndarray
+        Of each cell.
     """
 
     tables: list[tuple[str, ...]]
@@ -64,10 +81,12 @@ class Groups:
         return grid
 
     def members(self, cell: int) -> Integers:
+        """The rows of a cell's students."""
         population = self.populations[self.population[cell]]
         return population.rows[population.membership[:, self.table[self.group[cell]]] == cell - population.cells.start]
 
     def labels(self, cells: Integers) -> dict[str, pd.api.extensions.ExtensionArray]:
+        """The columns `jurisdiction, variable, group` for these cells."""
         return {
             "jurisdiction": text([population.name for population in self.populations], self.population[cells]),
             "variable": text([label(names) for names in self.tables], self.table[self.group[cells]]),
@@ -76,6 +95,7 @@ class Groups:
 
 
 def form_groups(assessment: Assessment, tables: Sequence[tuple[str, ...]], report: ReportOptions) -> Groups:
+    """Sort the students into the groups of each table, within each population."""
     tables = [(), *tables]
     codes = np.zeros((len(assessment), len(tables)), np.int32)
     levels: list[tuple[str, ...]] = [()]
@@ -90,11 +110,11 @@ def form_groups(assessment: Assessment, tables: Sequence[tuple[str, ...]], repor
 
     populations, present, start = [], [], 0
     for name, rows in _populations(assessment, report).items():
-        own = codes[rows]
-        groups = np.flatnonzero(np.bincount(own.ravel() + 1)[1:])
-        local = np.full(len(levels) + 1, -1, np.int32)
-        local[groups] = np.arange(len(groups))
-        populations.append(Population(name, rows, local[own], slice(start, start + len(groups))))
+        group_codes = codes[rows]
+        groups = np.flatnonzero(np.bincount(group_codes.ravel() + 1)[1:])
+        cell_of_group = np.full(len(levels) + 1, -1, np.int32)  # the last entry serves the code -1
+        cell_of_group[groups] = np.arange(len(groups))
+        populations.append(Population(name, rows, cell_of_group[group_codes], slice(start, start + len(groups))))
         present.append(groups)
         start += len(groups)
     population = np.repeat(np.arange(len(present)), [len(groups) for groups in present])
@@ -102,6 +122,7 @@ def form_groups(assessment: Assessment, tables: Sequence[tuple[str, ...]], repor
 
 
 def label(parts: tuple[str, ...]) -> str:
+    """What a crossing of variables or groups is called in the tables; the empty one is `All`."""
     return SEPARATOR.join(parts) or ALL
 
 
@@ -120,6 +141,7 @@ def categories(students: pd.DataFrame, name: str, exclude: Sequence[str]) -> tup
 
 
 def numbers(students: pd.DataFrame, name: str) -> Floats:
+    """A continuous variable's values, NaN where missing."""
     column = _column(students, name)
     if not pd.api.types.is_numeric_dtype(column):
         raise InputError(f"[report] uses {name} as continuous, but it was read as labels. Read it as numbers.")
@@ -135,6 +157,7 @@ def _column(students: pd.DataFrame, name: str) -> pd.Series:
 def _cross(
     students: pd.DataFrame, names: tuple[str, ...], exclude: Sequence[str]
 ) -> tuple[Integers, list[tuple[str, ...]]]:
+    """Each student's combination of groups, or -1, and the labels of the combinations that occur."""
     crossed: Integers = np.zeros(len(students), np.int64)
     found: list[tuple[str, ...]] = [()]
     for name in names:

@@ -20,7 +20,7 @@ _MOST_CROSSED = 4  # a model holds no finer crossing
 def require_modelled(values: Iterable[Floats], assessment: Assessment, report: ReportOptions) -> None:
     """Check the values that were drawn here. Bare arrays are taken on trust, like values that come with the data."""
     columns = list(assessment.students)
-    for held in {own.held for own in values if isinstance(own, Drawn) and own.held}:
+    for held in {scale.held for scale in values if isinstance(scale, Drawn) and scale.held}:
         for term in (sorted(expand(list(term), columns, "[report]")) for term in report.terms):
             if len(term) <= _MOST_CROSSED and frozenset(term) not in held.terms:
                 raise InputError(f"{' × '.join(term)} did not enter the population model directly. {REFIT}")

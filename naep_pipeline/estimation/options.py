@@ -71,6 +71,7 @@ class Regression(Options):
 
     @property
     def categorical(self) -> list[str]:
+        """The predictors that are not also listed as continuous."""
         return [name for name in self.predictors if name not in self.continuous]
 
 
@@ -83,7 +84,7 @@ class Correlation(Options):
 
 
 class ReportOptions(Options):
-    """Thresholds left as None follow the design's preset."""
+    """The tables to make, their reporting rules and their tests. Thresholds left as None follow the design's preset."""
 
     by: list[str] = Field(default_factory=list, description="The reporting variables, with one table each.")
     cross: list[Annotated[list[str], Field(min_length=2)]] = Field(

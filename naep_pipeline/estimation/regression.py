@@ -23,17 +23,42 @@ _NEWTON_STEPS = 30
 
 @threads()
 def regress(values: Values, assessment: Assessment, design: DesignOptions, report: ReportOptions) -> pd.DataFrame:
-    """The coefficients of each model in `report.regressions`, for every jurisdiction.
+    """Fit weighted linear or logistic regressions, for every jurisdiction.
 
-    A student with a missing or excluded answer to a model's variable is left out of that model.
+    The model is `E[y] = x'β`, or `logit P(y = 1) = x'β`. It is fitted on each plausible value and under each replicate
+    weight, and β is pooled like any other statistic. A student with a missing or excluded answer to a model's variable
+    is left out of that model.
+
+    Parameters
+    ----------
+    values : mapping of str to ndarray or DataFrame
+        `(n_students, n_values)` plausible values for each scale. A frame is matched to the students by its index.
+    assessment : Assessment
+        The students, with their background variables and weights.
+    design : DesignOptions
+        How the sample was drawn, and how its variance is estimated.
+    report : ReportOptions
+        Its `regressions` are the models.
+
+    Returns
+    -------
+    DataFrame
+        A row for each `model` and `term`, with the estimates table's columns and `t, p`.
+
+    References
+    ----------
+    Rubin (1987), Multiple Imputation for Nonresponse in Surveys.
     """
     sampled = Sampled(values, assessment, design, report)
+    if not report.regressions:
+        raise InputError("The report has no `regressions`. Add one, with its predictors.")
     populations = form_groups(assessment, [], report).populations
     parts = [model.fit(sampled, part.name, part.rows) for model in read_models(sampled) for part in populations]
     return pd.concat(parts, ignore_index=True)
 
 
 def read_models(sampled: Sampled) -> list["RegressionModel"]:
+    """The report's regressions, checked against the data."""
     models = [RegressionModel.read(sampled, options) for options in sampled.report.regressions]
     names = [model.name for model in models]
     if len(set(names)) < len(names):
@@ -43,7 +68,23 @@ def read_models(sampled: Sampled) -> list["RegressionModel"]:
 
 @dataclass(frozen=True, eq=False)
 class RegressionModel:
-    """outcome: `(n_students, n_values)`. factors: each categorical predictor's codes and labels."""
+    """One regression's variables, for all students.
+
+    Attributes
+    ----------
+    options : Regression
+        The model as it was asked for.
+    name, scale : str
+        Its entries in the columns `model` and `scale`.
+    outcome : ndarray
+        `(n_students, n_values)`; 0 or 1 in a logistic model.
+    factors : dict
+        Each categorical predictor's codes and labels.
+    continuous : ndarray
+        `(n_students, n_variables)` numeric predictors.
+    scales : list of str
+        The scales that are predictors.
+    """
 
     options: Regression
     name: str
@@ -55,10 +96,12 @@ class RegressionModel:
 
     @property
     def logistic(self) -> bool:
+        """Whether the outcome is an event, and not a score."""
         return self.options.outcome is not None or self.options.at_or_above is not None
 
     @staticmethod
     def read(sampled: Sampled, options: Regression) -> "RegressionModel":
+        """Look up a model's variables, and refuse names that the data lack."""
         students, report = sampled.assessment.students, sampled.report
         scales = [sampled.scale(name, "regressions") for name in options.predictor_scales]
         if options.outcome:
@@ -84,6 +127,7 @@ class RegressionModel:
         return RegressionModel(options, name, scale, outcome, factors, continuous, scales)
 
     def fit(self, sampled: Sampled, jurisdiction: str, rows: Integers) -> pd.DataFrame:
+        """The table's rows for one population, whose students are `rows`."""
         rows, terms, fixed, counts = self.design(sampled, rows)
 
         def replicated(m: int, weights: Floats) -> Floats:
@@ -98,25 +142,30 @@ class RegressionModel:
         """The students who have every variable, the terms, the columns of those that are no scale, and the counts."""
         known = [np.isfinite(self.outcome[rows, 0]), *np.isfinite(self.continuous[rows]).T]
         rows = rows[np.all(known + [codes[rows] >= 0 for codes, _ in self.factors.values()], axis=0)]
-        whole = sampled.rules.count(rows, np.zeros((len(rows), 1), np.int32), 1)
+        everyone = self._count(sampled, rows, np.zeros(len(rows), np.int32), 1)
+        intercept = everyone[np.zeros(1, int)]  # a copy
+        terms, counts = ["intercept"], [intercept]
         dummies: list[Floats] = [np.ones(len(rows))]
-        counts, terms = [whole[np.zeros(1, int)]], ["intercept"]
-        for term, dummy, own, baseline in self._dummies(sampled, rows):
-            counts[0].flags[:] |= baseline & SUPPRESSED  # the intercept is the reference group's result
+        for term, dummy, group, reference_flags in self._dummies(sampled, rows):
+            intercept.flags[:] |= reference_flags & SUPPRESSED  # the intercept is the reference group's result
             terms.append(term)
             dummies.append(dummy)
-            counts.append(own)
+            counts.append(group)
         slopes = [*self.options.continuous, *self.scales]
         columns = np.column_stack([*dummies, self.continuous[rows]])
-        return rows, terms + slopes, columns, Counts.joined(counts + [whole] * len(slopes))
+        return rows, terms + slopes, columns, Counts.joined(counts + [everyone] * len(slopes))
+
+    def _count(self, sampled: Sampled, rows: Integers, codes: Integers, n_groups: int) -> Counts:
+        """Count some groups, and suppress those that have no responses on one of the model's scales."""
+        counts = sampled.rules.count(rows, codes[:, None], n_groups)
+        for scale in self.scales if self.options.outcome else [self.scale, *self.scales]:
+            counts.flags[:] |= counts.published * sampled.lacks_responses(scale, rows, codes[:, None], n_groups)
+        return counts
 
     def _dummies(self, sampled: Sampled, rows: Integers) -> Iterator[tuple[str, Floats, Counts, int]]:
         """Each contrast's name, column and counts, and the flags of its reference group."""
         for name, (codes, labels) in self.factors.items():
-            counts = sampled.rules.count(rows, codes[rows, None], len(labels))
-            counts.flags[:] |= counts.published * sampled.lacks_responses(
-                self.scale, rows, codes[rows, None], len(labels)
-            )
+            counts = self._count(sampled, rows, codes[rows], len(labels))
             present = np.flatnonzero(counts.students)
             if len(present) > MAX_TERMS:
                 raise InputError(
@@ -126,9 +175,9 @@ class RegressionModel:
             reference = self.options.reference.get(name)
             base = int(counts.published.argmax()) if reference is None else labels.index(reference)
             for code in present[present != base]:
-                own = counts[np.array([code])]
-                own.flags[:] |= counts.flags[base]
-                yield f"{name} = {labels[code]}", codes[rows] == code, own, counts.flags[base]
+                group = counts[np.array([code])]
+                group.flags[:] |= counts.flags[base]
+                yield f"{name} = {labels[code]}", codes[rows] == code, group, counts.flags[base]
 
 
 def fit_coefficients(predictors: Floats, outcome: Floats, weights: Floats, logistic: bool) -> Floats:
@@ -136,40 +185,45 @@ def fit_coefficients(predictors: Floats, outcome: Floats, weights: Floats, logis
 
     A coefficient is NaN where the data do not determine it: under collinearity, or where a logit runs to infinity.
     """
-    centre, spread = predictors.mean(axis=0), predictors.std(axis=0)
-    centre[0], spread[spread <= 1e-12 * np.abs(centre)] = 0, 1
-    x = (predictors - centre) / spread
-    restore = np.diag(1 / spread)
-    restore[0, 1:] = -centre[1:] / spread[1:]
-    beta, loose = _newton(x, outcome, weights[:, :1], np.zeros((1, x.shape[1])), logistic)
+    centre, sd = predictors.mean(axis=0), predictors.std(axis=0)
+    sd[sd <= 1e-12 * np.abs(centre)] = 1  # constants
+    centre[0] = 0
+    standardised = (predictors - centre) / sd
+    to_raw = np.diag(1 / sd)
+    to_raw[0, 1:] = -centre[1:] / sd[1:]
+    beta, unidentified = _newton(standardised, outcome, weights[:, :1], np.zeros((1, len(sd))), logistic)
     if weights.shape[1] > 1:  # from the full sample's solution, the replicates need few steps
-        beta, loose = _newton(x, outcome, weights, np.repeat(beta, weights.shape[1], axis=0), logistic)
-    undetermined = (np.abs(restore @ loose) * spread[:, None] > 1e-4).any(axis=2)
-    return np.where(undetermined, np.nan, beta @ restore.T).T
+        start = np.repeat(beta, weights.shape[1], axis=0)
+        beta, unidentified = _newton(standardised, outcome, weights, start, logistic)
+    undetermined = (np.abs(to_raw @ unidentified) * sd[:, None] > 1e-4).any(axis=2)
+    return np.where(undetermined, np.nan, beta @ to_raw.T).T
 
 
 def _newton(x: Floats, outcome: Floats, weights: Floats, beta: Floats, logistic: bool) -> tuple[Floats, Floats]:
-    """Solve for every column of `weights` at once. Also returns the directions in which each solution is loose."""
-    upper = np.triu_indices(x.shape[1])
+    """Solve for every column of `weights` at once. Also return the directions that each solution leaves unidentified.
+
+    Those are the null vectors of its information matrix and, for a logit that is still moving, its last step.
+    """
+    first, second = np.triu_indices(x.shape[1])
     for _ in range(_NEWTON_STEPS if logistic else 1):
-        gradient, products = np.zeros_like(beta), np.zeros((len(beta), len(upper[0])))
+        gradient, upper_triangle = np.zeros_like(beta), np.zeros((len(beta), len(first)))
         for rows in chunks(len(x), 512):
-            own, weight, fitted = x[rows], weights[rows], x[rows] @ beta.T
-            if logistic:
-                fitted = expit(fitted)
-            gradient += (weight * (outcome[rows, None] - fitted)).T @ own
-            products += (weight * fitted * (1 - fitted) if logistic else weight).T @ (
-                own[:, upper[0]] * own[:, upper[1]]
-            )
-        curvature = np.zeros((*beta.shape, x.shape[1]))
-        curvature[:, upper[0], upper[1]] = products
-        size, axes = np.linalg.eigh(curvature, UPLO="U")
-        held = size > 1e-10 * size[:, -1:]
-        step = np.einsum("rij,rj->ri", axes, np.einsum("rij,ri->rj", axes, gradient) / np.where(held, size, np.inf))
-        beta = beta + (step / np.maximum(np.abs(step).max(axis=1, keepdims=True) / 2, 1) if logistic else step)
+            predictors, weight = x[rows], weights[rows]
+            fitted = expit(predictors @ beta.T) if logistic else predictors @ beta.T
+            working_weight = weight * fitted * (1 - fitted) if logistic else weight
+            gradient += (weight * (outcome[rows, None] - fitted)).T @ predictors
+            upper_triangle += working_weight.T @ (predictors[:, first] * predictors[:, second])
+        information = np.zeros((*beta.shape, x.shape[1]))
+        information[:, first, second] = upper_triangle
+        eigenvalues, eigenvectors = np.linalg.eigh(information, UPLO="U")
+        identified = eigenvalues > 1e-10 * eigenvalues[:, -1:]
+        rotated_step = np.einsum("rij,ri->rj", eigenvectors, gradient) / np.where(identified, eigenvalues, np.inf)
+        step = np.einsum("rij,rj->ri", eigenvectors, rotated_step)
+        damping = np.maximum(np.abs(step).max(axis=1, keepdims=True) / 2, 1) if logistic else 1
+        beta = beta + step / damping
         if np.abs(step).max() < 1e-6:  # convergence is quadratic, so the error left is near 1e-12
             break
-    return beta, np.concatenate([axes * ~held[:, None], step[..., None] * logistic], axis=2)
+    return beta, np.concatenate([eigenvectors * ~identified[:, None], step[..., None] * logistic], axis=2)
 
 
 def _position(label: str, labels: list[str], variable: str) -> int:

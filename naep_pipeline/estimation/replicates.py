@@ -24,9 +24,18 @@ _PRESETS = {  # method, sampling_variance, degrees_of_freedom
 
 @dataclass(frozen=True, eq=False)
 class Replicates:
-    """The sampling variance of a statistic t is `Σ_r multiplier[r] (t(weights[:, r]) - t(weight))²`.
+    """Replicate weights, by which a statistic t has the sampling variance `Σ_r f_r (t(w_r) - t(w))²`.
 
-    `design` has the preset and every default filled in.
+    Attributes
+    ----------
+    weight : ndarray
+        w, each student's full weight.
+    weights : ndarray
+        `(n_students, n_replicates)`, with w_r in column r.
+    multiplier : ndarray
+        f_r, for each replicate.
+    design : DesignOptions
+        The design, with the preset and every default filled in.
     """
 
     weight: Floats
@@ -61,7 +70,30 @@ class Replicates:
 
 
 def build_replicates(assessment: Assessment, design: DesignOptions) -> Replicates:
-    """Resolve the design's preset and defaults, and take or build its replicate weights."""
+    """Take the supplied replicate weights, or build them from strata and units.
+
+    With R replicates the multiplier is 1 for jk2, 1/2 for jk2-full, (R - 1)/R for jk1, 1/R for brr, 1/(R(1 - k)²) for
+    Fay's factor k, and 1/(R - 1) for the bootstrap. A jk1 that is built here has (n - 1)/n in a stratum of n units.
+
+    Parameters
+    ----------
+    assessment : Assessment
+        The students' weights, strata, units and jurisdictions.
+    design : DesignOptions
+        The method, or a programme's preset.
+
+    Returns
+    -------
+    Replicates
+        The weights, their multipliers and the resolved design.
+
+    References
+    ----------
+    Rust and Rao (1996), Variance estimation for complex surveys using replication techniques, Statistical Methods in
+    Medical Research 5.
+
+    Judkins (1990), Fay's method for variance estimation, Journal of Official Statistics 6.
+    """
     sample = assessment.sample
     jurisdiction = assessment.jurisdiction.codes.astype(np.int64)
     design = _resolve(design, sample, jurisdiction)
@@ -108,9 +140,10 @@ def _own_strata(sample: Sample, jurisdiction: Integers) -> bool:
     unit = sample.school if sample.unit is None else sample.unit
     if sample.stratum is None or unit is None:
         return True
-    own = _codes(jurisdiction, sample.stratum)
-    first = np.unique(_codes(own, unit), return_index=True)[1]
-    return bool(np.mean(np.bincount(own[first]) > 1) >= _WHOLE_STRATA)
+    local_stratum = _codes(jurisdiction, sample.stratum)
+    one_per_unit = np.unique(_codes(local_stratum, unit), return_index=True)[1]
+    units_per_stratum = np.bincount(local_stratum[one_per_unit])
+    return bool(np.mean(units_per_stratum > 1) >= _WHOLE_STRATA)
 
 
 def _multiplier(design: DesignOptions, count: int) -> float:
@@ -158,14 +191,14 @@ def _paired(sample: Sample, jurisdiction: Integers, design: DesignOptions) -> tu
             f"A stratum of {design.stratum} has {rank.max() + 1} units of {design.unit or design.school}, but "
             f'[design] method = "{design.method}" needs two. Pair the units, or use method = "jk1".'
         )
-    own = _codes(jurisdiction, stratum)
+    local_stratum = _codes(jurisdiction, stratum)
     if not design.shared_strata:
-        stratum = own
-    if stratum.max() >= _OVERLAY_ABOVE and own.max() == stratum.max():
+        stratum = local_stratum
+    if stratum.max() >= _OVERLAY_ABOVE and local_stratum.max() == stratum.max():
         stratum = _rank_within(jurisdiction, stratum)
         if not design.shared_strata and jurisdiction.any():
             # Contrasts that share a replicate must not all point one way, as they do if units are numbered by score.
-            rank = rank ^ np.random.default_rng(0).integers(0, 2, own.max() + 1)[own]
+            rank = rank ^ np.random.default_rng(0).integers(0, 2, local_stratum.max() + 1)[local_stratum]
     strata = _checked(int(stratum.max()) + 1)
     if design.method in ("brr", "fay"):
         signs = hadamard(1 << strata.bit_length())[1 : strata + 1] * (1 - (design.fay_factor or 0.0))
@@ -180,18 +213,19 @@ def _delete_one(sample: Sample, jurisdiction: Integers, design: DesignOptions) -
     assert clusters is not None
     stratum = _codes(jurisdiction) if sample.stratum is None else _codes(jurisdiction, sample.stratum)
     unit = _codes(stratum, clusters)
-    first = np.unique(unit, return_index=True)[1]
-    home = stratum[first]
-    sizes = np.bincount(home)[home]
+    first = np.unique(unit, return_index=True)[1]  # one student of each unit
+    stratum_of_unit = stratum[first]
+    sizes = np.bincount(stratum_of_unit)[stratum_of_unit]
     multiplier = np.where(sizes > 1, 1 - 1 / sizes, 1.0)  # a lone unit is just dropped, which overstates variance
     overlay = len(first) > _OVERLAY_ABOVE and jurisdiction.min() < jurisdiction.max()
     column = _rank_within(jurisdiction[first], unit[first]) if overlay else unit[first]
     change = np.zeros((len(first), _checked(int(column.max()) + 1)))
-    for start in np.unique(home, return_index=True)[1]:
+    for start in np.unique(stratum_of_unit, return_index=True)[1]:
         units = slice(start, start + sizes[start])
         change[units, column[units]] = 1 / max(sizes[start] - 1, 1)
     change[np.arange(len(first)), column] = -1
-    if overlay:  # a shared replicate can have only one multiplier, so each stratum's moves into its weights
+    # A shared replicate can have only one multiplier, so each stratum's moves into its weights, unless one is given.
+    if overlay and design.multiplier is None:
         return (1 + change * np.sqrt(multiplier)[:, None])[unit], np.ones(change.shape[1])
     return (1 + change)[unit], multiplier
 
@@ -211,6 +245,7 @@ def _codes(major: Integers, minor: Integers | int = 0) -> Integers:
 
 
 def _rank_within(group: Integers, member: Integers) -> Integers:
+    """Number the distinct members of each group from 0, in order."""
     codes = _codes(group, member)
     lowest = np.full(group.max() + 1, codes.max())
     np.minimum.at(lowest, group, codes)

@@ -20,6 +20,8 @@ _TINY_UNIT = 5  # students, on average
 
 
 class Flag(IntFlag):
+    """Why a cell is suppressed, lacks a standard error or needs care. `Rules._reasons` has the words for each."""
+
     FEW_STUDENTS = auto()
     FEW_SCHOOLS = auto()
     FEW_STRATA = auto()
@@ -59,10 +61,12 @@ class Counts(Columns):
 
     @property
     def published(self) -> Booleans:
+        """The cells that no rule suppresses."""
         return self.flags & SUPPRESSED == 0
 
 
 def fewest_students(report: ReportOptions, design: DesignOptions) -> int:
+    """The smallest group that is published: NAEP's 62 or PISA's 30, unless the report names another."""
     return report.min_students or (30 if design.preset == "pisa" else 62)
 
 
@@ -93,7 +97,6 @@ class Rules:
 
     def count(self, rows: Integers, membership: Integers, size: int) -> Counts:
         """Count and flag `size` cells. `membership` is `(len(rows), n_tables)`, with -1 for no cell."""
-
         membership = np.ascontiguousarray(membership, np.int32)
 
         def distinct(codes: Integers) -> Integers:
@@ -101,11 +104,11 @@ class Rules:
             order = np.argsort(dense.astype(np.min_scalar_type(len(found))), kind="stable")
             return _count_distinct(dense, order, membership, size)
 
-        students = np.bincount(membership.ravel() + 1, minlength=size + 1)[1:]
-        absent = np.bincount(membership[self._absent[rows]].ravel() + 1, minlength=size + 1)[1:]
+        students = count_members(membership, size)
+        absent = count_members(membership[self._absent[rows]], size)
         unmeasured = (students - absent < self.min_students) & (2 * absent > students)
         schools, strata, units = distinct(self._school), distinct(self._stratum), distinct(self._unit)
-        moved = np.bincount(membership[self.replicates.pattern[rows] != 0].ravel() + 1, minlength=size + 1)[1:] > 0
+        reweighted = count_members(membership[self.replicates.pattern[rows] != 0], size) > 0
         if self.replicates.paired:
             design_df = np.minimum(distinct(self._contrast), units - 1)
         else:
@@ -116,7 +119,7 @@ class Rules:
             | (strata < self.min_strata) * int(Flag.FEW_STRATA)
             | unmeasured * int(Flag.FEW_RESPONSES)
             | self._has_tiny_half(rows, membership, students, units) * int(Flag.LONE_CONTRAST)
-            | ((units == 1) & (moved | (schools == 1))) * int(Flag.ONE_UNIT)
+            | ((units == 1) & (reweighted | (schools == 1))) * int(Flag.ONE_UNIT)
             | (self.replicates.paired & (strata < _STABLE_STRATA)) * int(Flag.UNSTABLE_STRATA)
         )
         return Counts(students, schools, np.clip(design_df, 1, len(self.replicates.multiplier)).astype(float), flags)
@@ -131,6 +134,7 @@ class Rules:
         return np.isin(np.arange(len(units)), halves[halves < self.report.protected].index.get_level_values(0))
 
     def count_cells(self, groups: Groups) -> Counts:
+        """Count and flag every cell of the tables."""
         parts = [
             self.count(part.rows, part.membership, part.cells.stop - part.cells.start) for part in groups.populations
         ]
@@ -153,33 +157,34 @@ class Rules:
                     changed = True
 
     @np.errstate(invalid="ignore")
-    def columns(self, variance: Variance, counts: Counts, values: Integers | int, percent: Booleans) -> dict:
-        """The published columns of some estimates. `values` is the number of plausible values behind each."""
+    def columns(self, variance: Variance, counts: Counts, n_values: Integers | int, percent: Booleans) -> dict:
+        """The published columns of some estimates. `n_values` is the number of plausible values behind each."""
         estimate, se, df, n = variance.estimate, variance.se, variance.df, counts.students
-        flags = self.flag(variance, counts, values, percent)
-        hidden, lacking = flags & SUPPRESSED != 0, flags & (SUPPRESSED | NO_ERROR) != 0
-        bound = percent & (se == 0) & ~lacking  # none or all of the group: Wilson's interval needs no standard error
-        t = critical_t(np.where(lacking, np.nan, np.where(bound, counts.design_df, df)), self.report.alpha)
+        flags = self.flag(variance, counts, n_values, percent)
+        suppressed, lacks_se = (flags & SUPPRESSED) != 0, (flags & (SUPPRESSED | NO_ERROR)) != 0
+        none_or_all = percent & (se == 0) & ~lacks_se  # Wilson's interval needs no standard error there
+        interval_df = np.where(none_or_all, counts.design_df, df)
+        t = critical_t(np.where(lacks_se, np.nan, interval_df), self.report.alpha)
         margin = np.where(np.isnan(variance.margin * t), t * se, variance.margin)
         low, high = estimate - margin, estimate + margin
         low[percent], high[percent] = wilson_interval(estimate[percent], se[percent], n[percent], t[percent])
-        blank = np.where(lacking | bound, np.nan, 1.0)
+        blank = np.where(lacks_se | none_or_all, np.nan, 1.0)
         kinds, codes = np.unique(flags, return_inverse=True)
         return {
-            "estimate": np.where(hidden, np.nan, estimate),
+            "estimate": np.where(suppressed, np.nan, estimate),
             "se": se * blank,
             "df": df * blank,
             "ci_low": low,
             "ci_high": high,
             "n": n,
             "flag": text([self._reasons(int(kind)) for kind in kinds], codes),
-            "suppressed": hidden,
+            "suppressed": suppressed,
             "schools": counts.schools,
             "sampling_variance": variance.sampling * blank,
             "imputation_variance": variance.imputation * blank,
         }
 
-    def flag(self, variance: Variance, counts: Counts, values: Integers | int, percent: Booleans) -> Integers:
+    def flag(self, variance: Variance, counts: Counts, n_values: Integers | int, percent: Booleans) -> Integers:
         """The cells' flags, with those that depend on the estimates. A suppressed estimate adds none."""
         estimate, se = variance.estimate, variance.se
         margin = np.minimum(estimate, 100 - estimate)
@@ -189,7 +194,7 @@ class Rules:
         flags = (
             counts.flags
             | ~np.isfinite(estimate) * int(Flag.UNDEFINED)
-            | (np.isnan(variance.imputation) & (values == 1)) * int(Flag.ONE_VALUE)
+            | (np.isnan(variance.imputation) & (n_values == 1)) * int(Flag.ONE_VALUE)
             | (~np.isfinite(variance.sampling) | (se == 0) & ~extreme) * int(Flag.NO_VARIANCE)
             | extreme * int(Flag.EXTREME)
         )
@@ -217,6 +222,11 @@ class Rules:
         return "; ".join(reason for flag, reason in reasons.items() if flags & flag.value)
 
 
+def count_members(membership: Integers, size: int) -> Integers:
+    """How often each of `size` cells occurs in `membership`, where -1 is no cell."""
+    return np.bincount(membership.ravel() + 1, minlength=size + 1)[1:]
+
+
 @kernel
 def _count_distinct(codes: Integers, order: Integers, membership: Integers, size: int) -> Integers:
     """How many different codes each cell holds. `order` sorts the codes."""
@@ -231,6 +241,7 @@ def _count_distinct(codes: Integers, order: Integers, membership: Integers, size
 
 
 def _within(outer: Integers, inner: Integers) -> Integers:
+    """Number the distinct pairs of codes from 0."""
     return pd.factorize(outer.astype(np.int64) * (int(inner.max()) + 1) + inner)[0]
 
 
@@ -243,10 +254,10 @@ def _sums(groups: Groups, report: ReportOptions) -> list[tuple[int, Integers]]:
     ]
     found = []
     for t, names in enumerate(groups.tables):
-        own = np.flatnonzero(groups.table == t).tolist()
+        of_table = np.flatnonzero(groups.table == t).tolist()
         for whole, key in enumerate(keys):
             if len(key) < len(names) and {name for name, _ in key} <= set(names):
-                parts = [group for group in own if key <= keys[group]]
+                parts = [group for group in of_table if key <= keys[group]]
                 found += [(cells[whole], cells[parts]) for cells in grid]
     places = [population.name for population in groups.populations]
     jurisdictions = places[1 + len(report.aggregates) :]

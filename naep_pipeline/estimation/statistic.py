@@ -26,10 +26,27 @@ def estimate_statistic(
     design: DesignOptions,
     report: ReportOptions | None = None,
 ) -> pd.DataFrame:
-    """Estimate `statistic(students, weight)` for every jurisdiction and every group of `report`.
+    """Estimate a statistic of your own, with the variance of the built-in ones, for every jurisdiction and group.
 
-    `students` holds the background variables and, for each scale, a column with one plausible value. The function
-    returns a number, or several by name. It never sees a student whose weight is zero, nor a suppressed group.
+    Parameters
+    ----------
+    statistic : callable
+        `statistic(students, weight)` returns a number, or several by name. `students` holds the background variables
+        and, for each scale, a column with one plausible value. It never sees a student whose weight is zero, nor a
+        suppressed group.
+    values : mapping of str to ndarray or DataFrame
+        `(n_students, n_values)` plausible values for each scale. A frame is matched to the students by its index.
+    assessment : Assessment
+        The students, with their background variables and weights.
+    design : DesignOptions
+        How the sample was drawn, and how its variance is estimated.
+    report : ReportOptions, optional
+        The groups and the reporting rules.
+
+    Returns
+    -------
+    DataFrame
+        A row for each group and `statistic`, with the estimates table's columns and `t, p`.
     """
     sampled = Sampled(values, assessment, design, report or ReportOptions())
     groups = form_groups(assessment, sampled.report.tables, sampled.report)
@@ -38,14 +55,15 @@ def estimate_statistic(
         raise InputError(f"The sample of {len(assessment):,} students is too small for the reporting rules.")
 
     def evaluate(rows: Integers, m: int, weights: Floats) -> list[pd.Series]:
-        students = assessment.students.iloc[rows].assign(**{s: own[rows, m] for s, own in sampled.values.items()})
+        scores = {scale: columns[rows, m] for scale, columns in sampled.values.items()}
+        students = assessment.students.iloc[rows].assign(**scores)
         results = [statistic(students[w > 0], w[w > 0]) if w.any() else {} for w in weights.T]
         name = getattr(statistic, "__name__", "statistic")
         return [pd.Series(r if isinstance(r, Mapping | pd.Series) else {name: r}, dtype=float) for r in results]
 
     members = {cell: groups.members(cell) for cell in np.flatnonzero(counts.published).tolist()}
     found = [evaluate(rows, 0, sampled.replicates.weight[rows, None])[0].index for rows in members.values()]
-    names = pd.Index(dict.fromkeys(name for own in found for name in own))
+    names = pd.Index(dict.fromkeys(name for of_cell in found for name in of_cell))
     parts = []
     for cell in range(len(groups.group)):
         rows = members.get(cell, np.empty(0, int))
@@ -69,11 +87,13 @@ def estimate_replicated(
 ) -> dict:
     """The published columns, with t and p against zero, of several statistics of the students in `rows`.
 
-    replicated(m, weights): `(n_statistics, n_weights)` on plausible value m of `count`, for `(len(rows), n_weights)`.
+    `replicated(m, weights)` takes `(len(rows), n_weights)` weights, and returns `(n_statistics, n_weights)` results on
+    plausible value m of `count`. `measured` says which statistics depend on the plausible values.
     """
     replicates, size = sampled.replicates, len(counts.flags)
     weights = np.column_stack([replicates.weight[rows], replicates.weights[rows]])
     used = replicated_values(replicates, count)
+    # A replicate that changes none of these students' weights adds nothing.
     changed = np.flatnonzero(np.r_[True, (weights[:, 1:] != weights[:, :1]).any(axis=0)])
     weights, multiplier = weights[:, changed], replicates.multiplier[changed[1:] - 1]
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from naep_pipeline._core.alignment import aligned
 from naep_pipeline._core.compiled import Booleans, Floats, Integers
+from naep_pipeline._core.drawn import Drawn, holding
 from naep_pipeline._core.errors import InputError, suggest
 from naep_pipeline.data import Assessment, DesignOptions
 from naep_pipeline.estimation.cells import PERCENTILES, SHARE, cell_statistics, statistic_names
@@ -16,7 +17,7 @@ from naep_pipeline.estimation.groups import form_groups
 from naep_pipeline.estimation.modelled import require_modelled
 from naep_pipeline.estimation.options import ReportOptions
 from naep_pipeline.estimation.replicates import build_replicates
-from naep_pipeline.estimation.rules import Counts, Flag, Rules
+from naep_pipeline.estimation.rules import Counts, Flag, Rules, count_members
 from naep_pipeline.estimation.variance import (
     Jackknives,
     Variance,
@@ -37,8 +38,14 @@ _THREADED_FROM = 8000  # with fewer students, handing work to threads costs more
 class Refits:
     """Every row of the estimates table, worked out again from refitted models.
 
-    centre: (n_rows,), from all students and items; by_replicate: (n_rows, n_replicates), under each replicate weight;
-    by_item_group: (n_rows, n_groups), without each group of items.
+    Attributes
+    ----------
+    centre : ndarray
+        `(n_rows,)`, from all students and items.
+    by_replicate : ndarray
+        `(n_rows, n_replicates)`, under each replicate weight.
+    by_item_group : ndarray
+        `(n_rows, n_groups)`, without each group of items.
     """
 
     centre: Floats
@@ -60,6 +67,7 @@ class Contrasts:
 
     @np.errstate(divide="ignore", invalid="ignore")
     def summarise(self, replicated: Floats, multiplier: Floats) -> Floats:
+        """`variance.summarise` for these differences, from the replicated statistics of every position."""
         if len(self.inner):
             spread = np.where(self.spreads[:, :1] < 0, 1, np.sqrt((replicated[self.spreads] ** 2).mean(axis=1)))
             replicated = np.vstack([replicated, (replicated[self.inner[:, 0]] - replicated[self.inner[:, 1]]) / spread])
@@ -71,7 +79,8 @@ class Sampled:
 
     def __init__(self, values: Values, assessment: Assessment, design: DesignOptions, report: ReportOptions) -> None:
         self.values = _checked(values, assessment.students.index)
-        self.assessment = assessment
+        self._held = {scale: columns.held if isinstance(columns, Drawn) else None for scale, columns in values.items()}
+        self.assessment, self._design = assessment, design
         self.report = report.expanded(assessment.students.columns)
         require_modelled(values.values(), assessment, self.report)
         self.replicates = build_replicates(assessment, report.design_for(design))
@@ -92,8 +101,7 @@ class Sampled:
         """
         lacking = np.zeros(size, bool)
         for part in (part for part in self._parts(scale) if part in self._answered):
-            cells = membership[self._answered[part][rows]].ravel()
-            lacking |= np.bincount(cells + 1, minlength=size + 1)[1:] == 0
+            lacking |= count_members(membership[self._answered[part][rows]], size) == 0
         return lacking * int(Flag.NOT_ON_SCALE)
 
     @cached_property
@@ -104,25 +112,42 @@ class Sampled:
             return {}
         given, scales = ~np.isnan(responses.to_numpy(np.float32)), items["scale"].to_numpy()
         answered = {scale: np.asarray(given[:, scales == scale].any(axis=1)) for scale in dict.fromkeys(scales)}
-        return {scale: own for scale, own in answered.items() if (own != self.assessment.responded).any()}
+        return {scale: who for scale, who in answered.items() if (who != self.assessment.responded).any()}
 
     def _parts(self, scale: str) -> list[str]:
         """The scale itself or, for the composite, the scales that it is a weighted sum of."""
         others = [name for name in self.values if name != scale]
         if scale != "composite" or not others or not self._answered:
             return [scale]
-        first = np.column_stack([self.values[name][:200, 0] for name in others])
-        return [
-            name
-            for name, w in zip(others, np.linalg.lstsq(first, self.values[scale][:200, 0])[0], strict=True)
-            if w > 1e-6
-        ]
+        subscales = np.column_stack([self.values[name][:200, 0] for name in others])
+        weights = np.linalg.lstsq(subscales, self.values[scale][:200, 0])[0]
+        return [name for name, weight in zip(others, weights, strict=True) if weight > 1e-6]
 
 
 class Tables(Sampled):
     """The plan of the estimates table: which cells and statistics it has, and which may be published.
 
-    statistics: the names on each scale. positions: each scale's rows, as `cell * n_statistics + statistic`.
+    Parameters
+    ----------
+    values : mapping of str to ndarray or DataFrame
+        `(n_students, n_values)` plausible values for each scale. A frame is matched to the students by its index.
+    assessment : Assessment
+        The students, with their background variables and weights.
+    design : DesignOptions
+        How the sample was drawn, and how its variance is estimated.
+    report : ReportOptions
+        The groups, statistics and reporting rules.
+
+    Attributes
+    ----------
+    groups : Groups
+        Who belongs to each cell.
+    counts : Counts
+        Each cell's numbers of students and schools, and its flags.
+    statistics : dict of str to list
+        The names of the statistics on each scale.
+    positions : dict of str to ndarray
+        Each scale's rows of the table, as `cell * n_statistics + statistic`.
     """
 
     @threads()
@@ -138,7 +163,7 @@ class Tables(Sampled):
         named: list[str | None] = [*(report.level_scales or [])] or [None]
         levelled = [self.scale(name, "level_scales") for name in named] if report.achievement_levels else []
         self._levels = {scale: report.achievement_levels if scale in levelled else {} for scale in self.values}
-        self.statistics = {scale: statistic_names(report.percentiles, [*own]) for scale, own in self._levels.items()}
+        self.statistics = {scale: statistic_names(report.percentiles, [*cuts]) for scale, cuts in self._levels.items()}
         self.positions = {}
         for scale, names in self.statistics.items():
             listed = np.ones((len(size), len(names)), bool)
@@ -147,48 +172,57 @@ class Tables(Sampled):
 
     def counts_on(self, scale: str) -> Counts:
         """`counts`, in which a cell that was not measured on this scale is suppressed."""
-        lacking = [
-            self.lacks_responses(scale, own.rows, own.membership, own.cells.stop - own.cells.start)
-            for own in self.groups.populations
-        ]
-        return replace(self.counts, flags=self.counts.flags | np.concatenate(lacking) * self.counts.published)
+        return replace(self.counts, flags=self.counts.flags | self._unmeasured[scale] * self.counts.published)
+
+    def with_report(self, report: ReportOptions) -> "Tables":
+        """The plan of another report on the same values, which are checked again for what their model held."""
+        values = {scale: holding(columns, self._held[scale]) for scale, columns in self.values.items()}
+        return Tables(values, self.assessment, self._design, report)
 
     def is_percent(self, statistic: Integers) -> np.ndarray:
+        """Which of these positions among a cell's statistics hold percentages."""
         return (statistic == SHARE) | (statistic >= PERCENTILES + len(self.report.percentiles))
 
     @threads()
     def point_estimates(self, values: Values, weight: Floats) -> Floats:
         """The estimates table's `estimate` column for other plausible values and one other weight."""
+        ids = self.assessment.students.index
+        values, weight = _checked(values, ids), np.asarray(aligned(weight, ids, "the weights"), float)
+        if weight.shape != (len(ids),):
+            raise InputError(f"There are {weight.size:,} weights for {len(ids):,} students. Give one for each.")
         weights, parts = Weights.pack(self.groups, weight), []
-        values = _checked(values, self.assessment.students.index)
         for scale, positions in self.positions.items():
             each = [self._replicated(scale, scores, weights)[positions, 0] for scores in values[scale].T]
-            published = self.counts.published[positions // len(self.statistics[scale])]
+            published = self.counts_on(scale).published[positions // len(self.statistics[scale])]
             parts.append(np.where(published, np.mean(each, axis=0), np.nan))
         return np.concatenate(parts)
 
     @threads()
     def variance(self, scale: str, contrasts: Contrasts, refits: Refits | None = None) -> Variance:
         """Estimate `contrasts` on each plausible value and replicate weight, and pool the results."""
-        values, replicates, width = self.values[scale], self.replicates, len(self.statistics[scale])
-        used = replicated_values(replicates, values.shape[1])
-        unreplicated = self._weights if used == values.shape[1] else self._full_weight
-        sources = np.concatenate([np.arange(len(self.counts.flags) * width), contrasts.inner[:, 0]])
-        cell, statistic = np.divmod(sources[contrasts.terms], width)
-        single = contrasts.terms[:, 1] < 0
-        design_df = np.where(single, self.counts.design_df[cell[:, 0]], self._joint_df(cell))
-        percentile = (statistic[:, 0] >= PERCENTILES) & ~self.is_percent(statistic[:, 0])
-        plain = single & (contrasts.terms[:, 0] < len(self.counts.flags) * width)
-        smoothed = percentile & plain & (replicates.design.percentile_intervals == "averaged") & (used > 1)
+        values, replicates, n_statistics = self.values[scale], self.replicates, len(self.statistics[scale])
+        n_replicated = replicated_values(replicates, values.shape[1])
+        later_weights = self._weights if n_replicated == values.shape[1] else self._full_weight
+
+        # An inner difference takes its cell and statistic from its first side.
+        n_positions = len(self.counts.flags) * n_statistics
+        sources = np.concatenate([np.arange(n_positions), contrasts.inner[:, 0]])
+        cells, statistics = np.divmod(sources[contrasts.terms], n_statistics)
+        (first, second), statistic = contrasts.terms.T, statistics[:, 0]
+        design_df = np.where(second < 0, self.counts.design_df[cells[:, 0]], self._joint_df(cells))
+        is_estimate = (second < 0) & (first < n_positions)
+        is_percentile = (statistic >= PERCENTILES) & ~self.is_percent(statistic)
+        averaged = replicates.design.percentile_intervals == "averaged" and n_replicated > 1
+        smoothed = is_percentile & is_estimate & averaged
 
         def one_value(m: int) -> tuple[Floats, Floats]:
-            replicated = self._replicated(scale, values[:, m], self._weights if m < used else unreplicated)
-            return contrasts.summarise(replicated, replicates.multiplier), replicated[contrasts.terms[smoothed, 0]]
+            replicated = self._replicated(scale, values[:, m], self._weights if m < n_replicated else later_weights)
+            return contrasts.summarise(replicated, replicates.multiplier), replicated[first[smoothed]]
 
         with threads(1 if len(values) < _THREADED_FROM else None):
-            each, percentiles = zip(*map_threads(one_value, range(values.shape[1])), strict=True)
-        summaries = np.array(each)
-        variance = pool(summaries, replicates, design_df, statistic[:, 0] != SHARE)
+            by_value, percentiles = zip(*map_threads(one_value, range(values.shape[1])), strict=True)
+        summaries = np.array(by_value)
+        variance = pool(summaries, replicates, design_df, statistic != SHARE)
         jackknives = None if refits is None else self._jackknives(scale, contrasts, refits)
         if smoothed.any():
             # A percentile moves in steps, which inflate its replicate variance; their mean over the values is smooth.
@@ -206,6 +240,15 @@ class Tables(Sampled):
         return np.minimum(self.counts.design_df[cell].sum(axis=1), self.counts.design_df[whole])
 
     @cached_property
+    def _unmeasured(self) -> dict[str, Integers]:
+        """For each scale, every cell's flag from `lacks_responses`."""
+        populations = [(p.rows, p.membership, p.cells.stop - p.cells.start) for p in self.groups.populations]
+        return {
+            scale: np.concatenate([self.lacks_responses(scale, *population) for population in populations])
+            for scale in self.values
+        }
+
+    @cached_property
     def _full_weight(self) -> Weights:
         return Weights.pack(self.groups, self.replicates.weight)
 
@@ -215,7 +258,7 @@ class Tables(Sampled):
         return statistics.reshape(-1, statistics.shape[2])
 
     def _jackknives(self, scale: str, contrasts: Contrasts, refits: Refits) -> Jackknives:
-        scales = np.repeat(list(self.positions), [len(own) for own in self.positions.values()])
+        scales = np.repeat(list(self.positions), [len(rows) for rows in self.positions.values()])
         if len(refits.centre) != len(scales):
             raise InputError(f"The refits need one row for each of the table's {len(scales):,} estimates.")
 

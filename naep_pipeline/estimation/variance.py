@@ -2,6 +2,18 @@
 
 With t_m a statistic on plausible value m of M, and e_mr its change under replicate weight r with multiplier f_r:
 `U = mean_m Σ_r f_r e_mr²`, `B = (1 + 1/M) var_m(t_m)`, and the variance of `mean_m t_m` is `U + B`.
+
+References
+----------
+Rubin (1987), Multiple Imputation for Nonresponse in Surveys.
+
+Satterthwaite (1946), An approximate distribution of estimates of variance components, Biometrics Bulletin 2.
+
+Johnson and Rust (1992), Population inferences and variance estimation for NAEP data, Journal of Educational
+Statistics 17.
+
+Wilson (1927), Probable inference, the law of succession, and statistical inference, Journal of the American
+Statistical Association 22.
 """
 
 from collections.abc import Sequence
@@ -23,6 +35,7 @@ class Columns:
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
+        """The rows of `parts`, one part after another."""
         return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
@@ -43,6 +56,7 @@ class Variance(Columns):
 
     @property
     def se(self) -> Floats:
+        """The root of the sum of the four variances."""
         return np.sqrt(self.sampling + self.imputation + self.model_fitting + self.item_sampling)
 
 
@@ -58,8 +72,8 @@ class Jackknives(Columns):
 def summarise(replicated: Floats, multiplier: Floats, terms: Integers | None = None) -> Floats:
     """Reduce one plausible value's statistics to `(3, n)`: t, `Σ f e²` and `Σ (f e²)²`.
 
-    replicated: `(n_statistics, 1 + n_replicates)`, the full weight first.
-    terms: `(n, 2)` rows of `replicated`, to summarise the first minus the second; -1 stands for zero.
+    `replicated` is `(n_statistics, 1 + n_replicates)`, the full weight first. `terms` holds `(n, 2)` rows of it, to
+    summarise the first minus the second; -1 stands for zero.
     """
     if terms is None:
         terms = np.column_stack([np.arange(len(replicated)), np.full(len(replicated), -1)])
@@ -92,30 +106,29 @@ def replicated_values(replicates: Replicates, count: int) -> int:
 def pool(summaries: Floats, replicates: Replicates, design_df: Floats, measured: Booleans | bool = True) -> Variance:
     """Combine the `(n_values, 3, n)` summaries of the plausible values.
 
-    design_df: the most degrees of freedom that the strata or units behind each statistic can give.
-    measured: whether the statistic depends on the plausible values.
+    `design_df` is the most degrees of freedom that the strata or units behind each statistic can give. `measured` says
+    whether the statistic depends on the plausible values.
     """
     count = len(summaries)
     used = replicated_values(replicates, count)
-    estimate = summaries[:, 0].mean(axis=0)
-    sampling, fourths = summaries[:used, 1:].mean(axis=0)
-    between = ((summaries[:, 0] - estimate) ** 2).sum(axis=0) / (count - 1)
+    by_value, squares, fourth_powers = summaries.swapaxes(0, 1)
+    estimate, sampling, fourths = by_value.mean(axis=0), squares[:used].mean(axis=0), fourth_powers[:used].mean(axis=0)
+    between = ((by_value - estimate) ** 2).sum(axis=0) / (count - 1)
     imputation = np.where(measured, (1 + 1 / count) * between, 0.0)
     sampling, imputation = (np.where(part < (1e-12 * estimate) ** 2, 0.0, part) for part in (sampling, imputation))
 
     rule = replicates.design.degrees_of_freedom
     contrasts = len(replicates.multiplier) / replicates.copies
-    df = sampling**2 / fourths / replicates.copies
+    df = sampling**2 / fourths / replicates.copies  # Satterthwaite's
     if rule == "replicates":
         df = np.full_like(df, contrasts - (not replicates.paired))
     elif rule != "satterthwaite":
-        df = df * (3.16 - 2.77 / np.sqrt(contrasts))
+        df = df * (3.16 - 2.77 / np.sqrt(contrasts))  # Johnson and Rust's correction
     if rule == "combined":
         df = pooled_df((sampling, np.minimum(df, design_df)), (imputation, count - 1))
     df = np.where(sampling == 0, count - 1, df)
-    return Variance(
-        estimate, sampling, imputation, np.maximum(df, 1), np.zeros_like(df), np.zeros_like(df), df * np.nan
-    )
+    unestimated = {"model_fitting": np.zeros_like(df), "item_sampling": np.zeros_like(df), "margin": df * np.nan}
+    return Variance(estimate, sampling, imputation, np.maximum(df, 1), **unestimated)
 
 
 @np.errstate(divide="ignore", invalid="ignore")
@@ -141,10 +154,12 @@ def pooled_df(*parts: tuple[Floats, Floats | float]) -> Floats:
 
 
 def critical_t(df: Floats, alpha: float) -> Floats:
+    """The t value that a two-sided test at level `alpha` must pass."""
     return stdtrit(df, 1 - alpha / 2)
 
 
 def two_sided_p(estimate: Floats, se: Floats, df: Floats) -> Floats:
+    """The p-value of a t test against zero."""
     return 2 * stdtr(df, -np.abs(estimate / se))
 
 

@@ -9,6 +9,7 @@ from naep_pipeline._core.compiled import Floats, Integers, kernel
 from naep_pipeline.estimation.groups import Groups
 
 LANES = 16  # long runs are padded to multiples of this, so that SIMD loops are aligned and leave no remainder
+OFFSET, FIRST, LENGTH = range(3)  # the columns of `Weights.runs`
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,8 +17,17 @@ class Weights:
     """Full and replicate weights, keeping for each student only the run of replicates that change the weight.
 
     A jackknife changes one or two, so its cost hardly grows with the number of replicates.
-    runs: `(n_students, 3)`: where the run starts in `changes`, its first replicate from 1, and its length.
-    totals: `(n_cells, 1 + n_replicates)` sums of weights; shares: the same in percent of each cell's siblings.
+
+    Attributes
+    ----------
+    weight : ndarray
+        Each student's full weight.
+    runs : ndarray
+        `(n_students, 3)`: the run's `OFFSET` in `changes`, its `FIRST` replicate, counted from 1, and its `LENGTH`.
+    changes : ndarray
+        The replicate weights less the full weight, one run after another.
+    totals, shares : ndarray
+        `(n_cells, 1 + n_replicates)` sums of weights, and the same in percent of each cell's siblings.
     """
 
     weight: Floats
@@ -28,6 +38,7 @@ class Weights:
 
     @classmethod
     def pack(cls, groups: Groups, weight: Floats, replicates: Floats | None = None) -> Self:
+        """From the full weights and, if there are any, the `(n_students, n_replicates)` replicate weights."""
         weight = np.array(weight, float)
         replicates = np.empty((len(weight), 0)) if replicates is None else np.ascontiguousarray(replicates)
         runs, changes = _find_runs(weight, replicates)
@@ -62,12 +73,12 @@ def _find_runs(weight: Floats, replicates: Floats) -> tuple[Integers, Floats]:
         start, stop = start + 1, stop + 1
         if stop - start > LANES:
             start, stop = start - start % LANES, stop + -stop % LANES
-        runs[i, 0], runs[i, 1], runs[i, 2] = size, start, stop - start
+        runs[i, OFFSET], runs[i, FIRST], runs[i, LENGTH] = size, start, stop - start
         size += stop - start
     changes = np.zeros(size + 1)
     for i in range(len(weight)):
-        offset, start = int(runs[i, 0]), int(runs[i, 1])
-        for r in range(max(start, 1), min(start + runs[i, 2], 1 + replicates.shape[1])):
+        offset, start = int(runs[i, OFFSET]), int(runs[i, FIRST])
+        for r in range(max(start, 1), min(start + runs[i, LENGTH], 1 + replicates.shape[1])):
             changes[offset + r - start] = replicates[i, r - 1] - weight[i]
     return runs, changes
 
@@ -76,8 +87,9 @@ def _find_runs(weight: Floats, replicates: Floats) -> tuple[Integers, Floats]:
 def _add_totals(
     rows: Integers, membership: Integers, weight: Floats, runs: Integers, changes: Floats, totals: Floats
 ) -> None:
+    """Add to each cell its students' full weights, in column 0, and their changes under each replicate."""
     for i in range(len(rows)):
-        offset, first, length = runs[rows[i], 0], runs[rows[i], 1], runs[rows[i], 2]
+        offset, first, length = runs[rows[i], OFFSET], runs[rows[i], FIRST], runs[rows[i], LENGTH]
         for t in range(membership.shape[1]):
             cell = membership[i, t]
             if cell >= 0:

@@ -2,8 +2,13 @@
 
 Deleting one student moves a percentile to a neighbouring score or not at all, so the jackknife's variance rests on
 the gap between two scores and is inconsistent. The share of students below the percentile is a mean, for which the
-jackknife is sound. Woodruff (1952) turns a change in that share into score points by the local slope of the quantile
+jackknife is sound. Woodruff's method turns a change in that share into score points by the local slope of the quantile
 function.
+
+References
+----------
+Woodruff (1952), Confidence intervals for medians and other position measures, Journal of the American Statistical
+Association 47.
 """
 
 import numpy as np
@@ -18,7 +23,7 @@ _HALF_WIDTH = ndtri(0.975)  # the slope is taken across the share's 95% interval
 def woodruff_replicates(scores: Floats, ranked: Integers, weights: Weights, totals: Floats, shares: Floats) -> Floats:
     """`(n_shares, 1 + n_replicates)` percentiles of one cell.
 
-    ranked: its students, from the lowest score up. totals: their full weight, and each replicate's.
+    `ranked` holds its students, from the lowest score up, and `totals` their full weight and each replicate's.
     """
     ordered, weight = scores[ranked], weights.weight[ranked]
     cumulative = weight.cumsum() / totals[0]

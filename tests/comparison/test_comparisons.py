@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from naep_pipeline._core.drawn import Held, holding
 from naep_pipeline._core.errors import InputError
 from naep_pipeline.comparison import check_report, compare, independent_test, tabulate
 from naep_pipeline.data import DesignOptions
@@ -146,6 +147,7 @@ def test_total_error_counts_nothing_twice_and_cancels_in_differences(tables):
         ({"compare": ["means"]}, "Did you mean 'mean'"),
         ({"gaps": [GAP | {"group": "girls"}]}, "Did you mean 'girl'"),
         ({"gaps": [GAP]}, "needs a variable in `across`"),
+        ({"gaps": [GAP | {"across": "home"}], "exclude_groups": ["Girl"]}, "which exclude_groups leaves out"),
         ({"regressions": [{}, {}]}, "two are called 'math ~ 1'"),
         ({"correlations": [{}]}, "needs two or more"),
     ],
@@ -159,3 +161,27 @@ def test_a_bad_report_is_refused(stage, report, message):
 def test_a_family_that_matches_nothing_is_refused():
     with pytest.raises(InputError, match="no comparison matches 'mine'"):
         tabulate(*draw(), JK2, ReportOptions(families=[{"name": "mine", "variable": ["home"]}]))
+
+
+def test_another_report_is_checked_against_what_the_model_held():
+    held = Held(frozenset([frozenset(["sex"])]), by_jurisdiction=True)
+    estimates = estimate({"math": holding(VALUES["math"], held)}, ASSESSMENT, JK2, ReportOptions())
+    assert "sex" in set(compare(estimates, ReportOptions(by=["sex"])).table["variable"])
+    with pytest.raises(InputError, match="home did not enter the population model"):
+        compare(estimates, ReportOptions(by=["home"]))
+
+
+def test_another_report_decides_afresh_whether_strata_are_shared(tables):
+    estimates = estimate(VALUES, ASSESSMENT, JK2, ReportOptions())
+    pd.testing.assert_frame_equal(compare(estimates, REPORT).table, tables["comparisons"], check_exact=True)
+
+
+def test_refits_serve_only_the_rows_that_they_were_made_for():
+    report = ReportOptions(by=["sex"], percentiles=[10])
+    plan = Tables(VALUES, ASSESSMENT, JK2, report)
+    each = np.column_stack([plan.point_estimates(VALUES, w) for w in plan.replicates.weights.T])
+    refits = Refits(plan.point_estimates(VALUES, plan.replicates.weight), each, each[:, :2])
+    estimates = estimate(VALUES, ASSESSMENT, JK2, report, refits)
+    assert set(compare(estimates, report.model_copy(update={"compare": ["sd"]})).table["statistic"]) == {"sd"}
+    with pytest.raises(InputError, match="belong to other groups or statistics"):
+        compare(estimates, ReportOptions(by=["sex"], percentiles=[90]))

@@ -177,3 +177,13 @@ def test_a_percentiles_interval_comes_from_replicates_averaged_over_the_values()
     t = stats.t.ppf(0.975, 12)
     assert smooth["ci_high"] - smooth["estimate"] == pytest.approx(t * np.sqrt(variance))
     assert usual["ci_high"] - usual["estimate"] == pytest.approx(t * smooth["se"])
+
+
+def test_point_estimates_match_a_series_of_weights_by_index():
+    values, assessment = draw()
+    tables, weight = Tables(values, assessment, JK2, ReportOptions()), pd.Series(assessment.sample.weight)
+    assert tables.point_estimates(values, weight[::-1])[0] == pytest.approx(
+        np.average(values["math"].mean(axis=1), weights=weight)
+    )
+    with pytest.raises(InputError, match="599 weights for 600 students"):
+        tables.point_estimates(values, weight.to_numpy()[1:])

@@ -106,3 +106,36 @@ def test_a_user_written_statistic_gets_the_same_variance_and_rules():
 def test_a_bad_model_is_refused(model, message):
     with pytest.raises(InputError, match=message):
         fitted(*draw(), **model)
+
+
+def test_a_scale_that_a_jurisdiction_did_not_take_is_suppressed_in_every_table():
+    values, assessment = draw(jurisdictions=2)
+    values["reading"] = draw(1, jurisdictions=2)[0]["math"]
+    responses = pd.DataFrame({"M": 1.0, "R": np.where(assessment.jurisdiction == "A", 1, np.nan)})
+    items = pd.DataFrame({"item": ["M", "R"], "scale": ["math", "reading"]})
+    assessment = replace(assessment, items=items, responses=responses)
+    models = [
+        {"name": "sound", "scale": "math", "continuous": ["books"]},
+        {"name": "outcome", "scale": "reading", "continuous": ["books"]},
+        {"name": "predictor", "outcome": "sex", "event": "girl", "predictor_scales": ["reading"]},
+    ]
+    report = ReportOptions(regressions=models, correlations=[{"continuous": ["books"]}])
+
+    def suppressed(table, *labels):
+        return set(table[table["suppressed"]][["jurisdiction", *labels]].itertuples(index=False, name=None))
+
+    regressions = regress(values, assessment, JK2, report)
+    assert suppressed(regressions, "model") == {("B", "outcome"), ("B", "predictor")}
+    assert regressions["suppressed"].sum() == 4
+    correlations = correlate(values, assessment, JK2, report)
+    assert suppressed(correlations, "first", "second") == {("B", "math", "reading"), ("B", "reading", "books")}
+    estimates = estimate(values, assessment, JK2, report)
+    assert suppressed(estimates.table, "scale") == {("B", "reading")}
+    again = estimates.tables.point_estimates(values, assessment.sample.weight)
+    np.testing.assert_allclose(again, estimates.table["estimate"])
+
+
+@pytest.mark.parametrize("stage", [regress, correlate])
+def test_a_report_without_models_is_refused(stage):
+    with pytest.raises(InputError, match="The report has no"):
+        stage(*draw(), JK2, ReportOptions())

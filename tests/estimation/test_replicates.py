@@ -88,3 +88,15 @@ def test_weights_of_another_method_are_refused_unless_a_multiplier_is_given(made
     with pytest.raises(InputError, match="times their proper size"):
         build_replicates(assessment, DesignOptions(method=declared))
     assert build_replicates(assessment, DesignOptions(method=declared, multiplier=0.3)).multiplier[0] == 0.3
+
+
+def test_a_given_multiplier_is_the_only_one_where_jurisdictions_share_replicates():
+    values, assessment = draw(strata=50, size=3, jurisdictions=3)
+    scores = values["math"][:, 0] * (assessment.jurisdiction == "A")
+    variances = []
+    for multiplier in (None, 0.5):  # the same, with two units a stratum
+        replicates = build_replicates(assessment, DesignOptions(method="jk1", multiplier=multiplier))
+        assert replicates.weights.shape[1] == 100
+        variances.append((scores @ replicates.weights - scores @ replicates.weight) ** 2 @ replicates.multiplier)
+    by_school = np.bincount(assessment.sample.school, scores * assessment.sample.weight)
+    np.testing.assert_allclose(variances, (np.diff(by_school.reshape(-1, 2)) ** 2).sum())
