@@ -157,9 +157,9 @@ def test_jurisdictions_must_have_been_modelled(stages):
 
 
 def test_covariance_by_is_followed(stages):
-    named = stages.fit(options=PopulationModelOptions(covariance_by="group")).posterior.prior.covariance
+    named = stages.fit(options=PopulationModelOptions(covariance_by="group")).prior.covariance
     assert len(named) == 4
-    np.testing.assert_allclose(named, stages.fit(groups=stages.data.students["GROUP"]).posterior.prior.covariance)
+    np.testing.assert_allclose(named, stages.fit(groups=stages.data.students["GROUP"]).prior.covariance)
     with pytest.raises(InputError, match="covariance_by"):
         stages.fit(options=PopulationModelOptions(covariance_by="HEIGHT"))
 
@@ -171,9 +171,9 @@ def test_drawing_leaves_the_fit_as_it_was(stages, posterior, draws):
         stages.fit(options=PopulationModelOptions(posterior=posterior)),
         FEW.model_copy(update={"draws": draws}),
     )
-    before = pickle.dumps([kernel for _, kernel in fit.model.kernels])
+    before = pickle.dumps(fit.em.model.posterior.pieces)
     first = draw_plausible_values(fit, options)
-    assert pickle.dumps([kernel for _, kernel in fit.model.kernels]) == before
+    assert pickle.dumps(fit.em.model.posterior.pieces) == before
     np.testing.assert_array_equal(draw_plausible_values(fit, options), first)
 
 

@@ -9,9 +9,7 @@ import pytest
 import naep_pipeline
 from naep_pipeline.calibration import CalibrationOptions, calibrate
 from naep_pipeline.imputation.impute import condition, fit_model
-from naep_pipeline.latent_regression import PopulationModelOptions
-from naep_pipeline.latent_regression.fit import make_kernel
-from tests.brute_force import kernel_errors, posterior_moments
+from tests.brute_force import kernel_errors, make_kernel, posterior_moments
 
 CELL = ["scale", "variable", "group", "statistic"]
 
@@ -70,12 +68,9 @@ def test_kernels_match_brute_force_on_the_primer(run):
     result = run("primer-published-items")
     data, items, model = result.assessment, result.calibration.parameters, result.spec.conditioning
     fit = fit_model(data, items, condition(data, items, model, result.spec.key_terms(data)), model)
-    truth = posterior_moments(fit, range(400), points=2**14)
+    truth = posterior_moments(fit, items, range(400), points=2**14)
     errors = {
-        name: kernel_errors(
-            make_kernel(PopulationModelOptions(posterior=name), fit.likelihood, slice(0, 400)), fit, 400, truth
-        )
-        for name in ("ep", "laplace", "gauss-hermite")
+        name: kernel_errors(make_kernel(name, fit, 400), fit, 400, truth) for name in ("ep", "laplace", "gauss-hermite")
     }
     print(errors)
     assert errors["ep"][0] < 0.001

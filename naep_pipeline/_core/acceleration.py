@@ -1,7 +1,8 @@
-"""Safeguarded Anderson acceleration, which drives every EM in the package."""
+"""Safeguarded Anderson acceleration, which the engine's EM runs under."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,14 @@ from naep_pipeline._core.compiled import Floats
 _MEMORY = 12
 _MOST_HALVINGS = 8
 _LONGEST_LEAP = 2.0
+
+
+class Update(NamedTuple):
+    """At one point: the plain `step` from it, the `merit` by which leaps to it are judged, and a figure to `trace`."""
+
+    step: Floats
+    merit: float
+    trace: float
 
 
 @dataclass(frozen=True)
@@ -24,21 +33,21 @@ class FixedPoint:
 
 
 def find_fixed_point(
-    update: Callable[[Floats], tuple[Floats, float]],
+    update: Callable[[Floats], Update],
     start: Floats,
     *,
     tolerance: float,
     max_iterations: int,
     slack: float,
 ) -> FixedPoint:
-    """Find where `update`, which returns a step and a merit, steps no further (Walker and Ni, 2011).
+    """Find where `update` steps no further (Walker and Ni, 2011).
 
     A leap that lowers the merit by more than `slack` gives way to the plain step, halved until it passes. A slow EM
     takes tiny steps far from its optimum, so convergence needs the extrapolated leap to be under `tolerance` too.
     """
     point = start
-    step, merit = update(point)
-    trace, iterations = [merit], 1
+    step, merit, traced = update(point)
+    trace, iterations = [traced], 1
     moves, changes = np.zeros((2, _MEMORY, len(start)))
     remembered, was_close = 0, False
     while True:
@@ -54,7 +63,7 @@ def find_fixed_point(
             leap, longest, remembered = step, np.abs(step).max(), 0
         move = leap * min(1.0, _LONGEST_LEAP / longest)
         for attempt in range(_MOST_HALVINGS + 1):
-            new_step, new_merit = update(point + move)
+            new_step, new_merit, traced = update(point + move)
             iterations += 1
             if new_merit >= merit - slack or attempt == _MOST_HALVINGS:
                 break
@@ -64,7 +73,7 @@ def find_fixed_point(
         moves[remembered % _MEMORY], changes[remembered % _MEMORY] = move, new_step - step
         remembered += 1
         point, step, merit = point + move, new_step, new_merit
-        trace.append(merit)
+        trace.append(traced)
 
 
 def _extrapolation(step: Floats, moves: Floats, changes: Floats) -> Floats | float:

@@ -1,20 +1,61 @@
 """The frames that calibration is given, checked and split by scale."""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from naep_pipeline._core.compiled import Booleans, Floats, Integers
 from naep_pipeline._core.errors import InputError, suggest
 from naep_pipeline._core.options import InputFrame
-from naep_pipeline.calibration.scale_model import ScaleItems
+from naep_pipeline.calibration.options import CalibrationOptions
+from naep_pipeline.data import ALL
 from naep_pipeline.data.limits import MAX_ITEMS, MAX_SCORE, check_limit
 from naep_pipeline.data.parameter_table import read_bank
-from naep_pipeline.items import ItemParameters, model_named
+from naep_pipeline.items import ItemParameters, Model, model_named
 from naep_pipeline.items.cells import NAEP_D
 from naep_pipeline.items.table import ONLY_SCALE, refuse_filler_step
+from naep_pipeline.items.unknowns import Unknowns
+
+
+class Populations(NamedTuple):
+    """The groups that have an ability distribution each, and every student's position among their `labels`."""
+
+    labels: NDArray[Any]
+    codes: Integers
+
+    @classmethod
+    def of(cls, labels: ArrayLike | None, n_students: int, options: CalibrationOptions) -> Self:
+        """From a label for each student, unless the options pool them."""
+        if labels is None or options.populations == "pooled":
+            return cls(np.array([ALL], dtype=object), np.zeros(n_students, dtype=np.int64))
+        groups = pd.Categorical(labels).remove_unused_categories()
+        if len(groups) != n_students or groups.isna().any():
+            raise InputError(f"Give a population label for each of the {n_students} students, with none missing.")
+        return cls(groups.categories.to_numpy(object), groups.codes.astype(np.int64))
+
+
+@dataclass(frozen=True, eq=False)
+class ScaleItems:
+    """One scale's `rows` of the item table. scores: (n_items, n_students); `fixed` has those that are fixed."""
+
+    scale: str
+    rows: Integers
+    names: NDArray[Any]
+    models: list[Model]
+    options: Floats
+    max_score: Integers
+    scores: Floats
+    students: pd.Index
+    is_fixed: Booleans
+    fixed: ItemParameters | None
+
+    def unknowns(self) -> Unknowns:
+        """What is to be estimated of them."""
+        return Unknowns(self.models, self.max_score, self.is_fixed)
 
 
 def read_fixed(path: Path | InputFrame, items: pd.DataFrame, D: float = NAEP_D) -> ItemParameters:
@@ -39,14 +80,28 @@ def read_fixed(path: Path | InputFrame, items: pd.DataFrame, D: float = NAEP_D) 
     return fixed
 
 
+def item_names_of(items: pd.DataFrame) -> NDArray[Any]:
+    """The names in an item table, once it has the columns that calibration needs and no item twice."""
+    for column in ("item", "model"):
+        if column not in items or items.empty:
+            raise InputError(f"The item table needs a column {column}, and a row for each item.")
+    check_limit(len(items), MAX_ITEMS, "items", "Calibrate the subjects one at a time.")
+    names = items["item"].to_numpy(object)
+    if len(set(names)) < len(names):
+        raise InputError(f"Item {names[pd.Index(names).duplicated()][0]} is listed twice. Keep one row.")
+    return names
+
+
 def split_scales(
-    responses: pd.DataFrame, items: pd.DataFrame, fixed: ItemParameters | None
-) -> tuple[NDArray[Any], list[ScaleItems]]:
-    """Return the items' names, and each scale's items in order of first appearance."""
-    table = _as_arrays(items)
+    scores: Floats, students: pd.Index, items: pd.DataFrame, fixed: ItemParameters | None
+) -> list[ScaleItems]:
+    """Each scale's items, in order of first appearance. `scores` has a row for each row of `items`."""
+    wanted = [column for column in ("item", "model", "scale", "options", "max_score") if column in items]
+    table = {column: items[column].to_numpy(object, na_value=np.nan) for column in wanted}
     names, scales = table["item"], table.get("scale", np.full(len(items), ONLY_SCALE, dtype=object))
+    if pd.isna(scales).any():
+        raise InputError(f"Item {names[pd.isna(scales)][0]} has no scale. Fill it in.")
     models = [model_named(model, f"Item {name}") for name, model in zip(names, table["model"], strict=True)]
-    scores = score_matrix(responses, names)
     options = table.get("options", np.full(len(names), np.nan)).astype(float)
     polytomous = np.array([model.polytomous for model in models])
     max_score = np.ones(len(names), dtype=np.int64)
@@ -68,46 +123,28 @@ def split_scales(
 
     parts = []
     for scale in dict.fromkeys(scales):
-        own = np.flatnonzero(scales == scale)
-        held = None
-        if fixed is not None and is_fixed[own].any():
-            held = fixed.select(names[own][is_fixed[own]])
+        rows, held = np.flatnonzero(scales == scale), None
+        if fixed is not None and is_fixed[rows].any():
+            held = fixed.select(names[rows][is_fixed[rows]])
             held.scales[:] = scale
-        own_scores = scores if len(own) == len(names) else scores[own]
-        kinds = [models[j] for j in own]
         parts.append(
-            ScaleItems(scale, names[own], kinds, options[own], max_score[own], own_scores, is_fixed[own], held)
+            ScaleItems(
+                scale=scale,
+                rows=rows,
+                names=names[rows],
+                models=[models[j] for j in rows],
+                options=options[rows],
+                max_score=max_score[rows],
+                scores=scores if len(rows) == len(names) else scores[rows],
+                students=students,
+                is_fixed=is_fixed[rows],
+                fixed=held,
+            )
         )
-    return names, parts
+    return parts
 
 
-def _as_arrays(items: pd.DataFrame) -> dict[str, NDArray[Any]]:
-    for column in ("item", "model"):
-        if column not in items or items.empty:
-            raise InputError(f"The item table needs a column {column}, and a row for each item.")
-    check_limit(len(items), MAX_ITEMS, "items", "Calibrate the subjects one at a time.")
-    wanted = [column for column in ("item", "model", "scale", "options", "max_score") if column in items]
-    table = {column: items[column].to_numpy(object, na_value=np.nan) for column in wanted}
-    if len(set(table["item"])) < len(items):
-        raise InputError(f"Item {items['item'][items['item'].duplicated()].iloc[0]} is listed twice. Keep one row.")
-    if "scale" in table and pd.isna(table["scale"]).any():
-        raise InputError(f"Item {table['item'][pd.isna(table['scale'])][0]} has no scale. Fill it in.")
-    return table
-
-
-def score_matrix(responses: pd.DataFrame, names: NDArray[Any]) -> NDArray[np.float32]:
-    """`(n_items, n_students)`."""
-    if responses.columns.tolist() != names.tolist():
-        for name in names[~pd.Index(names).isin(responses.columns)]:
-            raise InputError(f"Item {name} has no column of responses.{suggest(name, responses.columns)} Add it.")
-        responses = responses[names]
-    try:
-        return np.require(responses.to_numpy(np.float32).T, requirements=["C", "W"])
-    except (ValueError, TypeError) as error:
-        raise InputError(f"Responses must be scores, with NaN for none ({error}). Use `build_assessment`.") from None
-
-
-def _check_fixed(fixed: ItemParameters, j: int, model: str, scale: str, scores: NDArray[np.float32]) -> None:
+def _check_fixed(fixed: ItemParameters, j: int, model: str, scale: str, scores: Floats) -> None:
     same_curve = {fixed.models[j], model} in ({"2PL", "1PL"}, {"2PL", "Rasch"}, {"GPCM", "PCM"})
     if fixed.models[j] != model and not same_curve:
         raise InputError(

@@ -1,4 +1,4 @@
-"""Priors on item parameters, gathered into the arrays that the M-step reads."""
+"""The priors that a calibration's options ask for, as the arrays that the engine reads."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -6,15 +6,14 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from naep_pipeline._core.compiled import Booleans, Floats, Integers
+from naep_pipeline._core.compiled import Booleans, Floats
 from naep_pipeline._core.errors import InputError
 from naep_pipeline.calibration.options import PriorOptions
 from naep_pipeline.items.cells import NAEP_D
-from naep_pipeline.items.models import CEILING, GUESSING, SLOPE
+from naep_pipeline.items.priors import DIFFICULTY, LOG_SLOPE, LOGIT_CEILING, LOGIT_GUESSING, ItemPriors
+from naep_pipeline.items.unknowns import USUAL_GUESSING, Unknowns
 
-DIFFICULTY = 3
-_WALL = 100.0  # the weight of the slope's limit, for each response
-_USUAL_GUESSING = 0.2
+_LIMIT_WEIGHT = 100.0  # of the slope's soft limit, for each response
 _BARRIER = 1e-3  # keeps a maximum-likelihood c off 0 and d off 1, for at most this much log-likelihood
 
 
@@ -22,8 +21,18 @@ _BARRIER = 1e-3  # keeps a maximum-likelihood c off 0 and d off 1, for at most t
 class NormalPrior:
     """A multivariate normal prior on `(log a, b, logit c)` that replaces the default for the named items.
 
-    mean: (n_items, 3), NaN where the default stays; covariance: (3, 3), or one for each item.
     An item takes the margin of the parameters that its model frees.
+
+    Attributes
+    ----------
+    names : ndarray of str
+        The items.
+    mean : ndarray
+        `(n_items, 3)`, NaN where the default stays.
+    covariance : ndarray
+        `(3, 3)`, or one such for each item.
+    D : float
+        The scaling constant of `a`.
     """
 
     names: NDArray[Any]
@@ -33,68 +42,74 @@ class NormalPrior:
 
     @property
     def covariances(self) -> Floats:
+        """One for each item."""
         return np.broadcast_to(self.covariance, (len(self.names), 3, 3))
 
 
-@dataclass(frozen=True, eq=False)
-class Penalty:
-    """Each item's log prior: normal in `(log α, logit c, logit d, b)`, plus beta terms in c and d.
-
-    mean: (n_items, 4); precision: (n_items, 4, 4); beta: (n_items, 4, 2), the powers of x and 1 - x.
-    wall: (n_items, 2), the limit of log α and the weight of a cubic penalty beyond it.
-    """
-
-    mean: Floats
-    precision: Floats
-    beta: Floats
-    wall: Floats
-    informative: bool
-
-
-def build_penalty(
-    priors: Literal["bilog", "none"] | PriorOptions,
+def item_priors(
+    stated: Literal["bilog", "none"] | PriorOptions,
     informative: NormalPrior | None,
     names: NDArray[Any],
-    options: Floats,
-    free: Booleans,
-    slope_owner: Integers,
+    n_options: Floats,
+    unknowns: Unknowns,
     n_responses: Floats,
-) -> Penalty:
-    """`options` counts each multiple-choice item's choices; `free` marks the coefficients to estimate."""
-    free = free[:, : DIFFICULTY + 1]
-    mean, precision, beta = np.zeros(free.shape), np.zeros((*free.shape, 4)), np.zeros((*free.shape, 2))
-    wall = np.zeros((len(free), 2))
-    if priors != "none":
-        stated = priors if isinstance(priors, PriorOptions) else PriorOptions()
-        normals = {SLOPE: stated.log_slope, DIFFICULTY: stated.difficulty}
-        normals |= {GUESSING: stated.logit_guessing or "none", CEILING: stated.logit_ceiling or "none"}
-        for k, normal in normals.items():
-            if isinstance(normal, tuple):
-                mean[:, k], precision[:, k, k] = normal[0], free[:, k] / normal[1] ** 2
-        mean[:, SLOPE] += np.log(NAEP_D)
-        precision[:, SLOPE, SLOPE] *= slope_owner == np.arange(len(free))  # a shared slope has one prior
-        if stated.max_slope != "none":
-            wall[:, 0], wall[:, 1] = np.log(NAEP_D * stated.max_slope), _WALL * n_responses * free[:, SLOPE]
-        if stated.logit_guessing is None:
-            mode = np.where(options > 1, 1 / options, _USUAL_GUESSING)
-            beta[:, GUESSING] = stated.guessing_weight * np.column_stack([mode, 1 - mode])
-        if stated.logit_ceiling is None:
-            beta[:, CEILING] = stated.ceiling_weight * np.array([stated.ceiling, 1 - stated.ceiling])
-    replaced = False
+) -> ItemPriors:
+    """The `stated` priors, but for what `informative` replaces. `n_options` counts each item's choices, if any."""
+    priors, estimated = ItemPriors.flat(len(names)), unknowns.estimated
+    is_free = np.zeros(priors.mean.shape, dtype=bool)
+    is_free[:, LOG_SLOPE], is_free[:, DIFFICULTY] = estimated.slope, estimated.difficulty
+    is_free[:, LOGIT_GUESSING], is_free[:, LOGIT_CEILING] = estimated.guessing, estimated.ceiling
+    if stated != "none":
+        _fill_stated(priors, stated if isinstance(stated, PriorOptions) else PriorOptions(), is_free, n_options)
+        priors.precision[unknowns.repeats_a_slope, LOG_SLOPE, LOG_SLOPE] = 0
+        priors.limit_weight[:] *= n_responses
     if informative is not None:
-        place = np.array([SLOPE, DIFFICULTY, GUESSING])
-        rows = {name: row for row, name in enumerate(informative.names)}
-        centres, covariances = informative.mean + np.array([np.log(informative.D), 0, 0]), informative.covariances
-        for j in np.flatnonzero(np.array([name in rows for name in names]) & free.any(axis=1)):
-            row = rows[names[j]]
-            used = free[j, place] & np.isfinite(centres[row])
-            mean[j, place[used]] = centres[row, used]
-            precision[j][np.ix_(place[used], place[used])] = _inverse(covariances[row][np.ix_(used, used)])
-            beta[j, place[used]] = 0
-            replaced = True
-    unguarded = (beta.sum(axis=2) == 0) & (np.einsum("jkk->jk", precision) == 0)
-    beta[unguarded & [False, True, True, False]] = _BARRIER
-    return Penalty(mean, precision, beta * free[:, :, None], wall, replaced)
+        _fill_informative(priors, informative, names, is_free)
+    for term in (LOGIT_GUESSING, LOGIT_CEILING):
+        has_no_prior = (priors.beta[:, term].sum(axis=1) == 0) & (priors.precision[:, term, term] == 0)
+        priors.beta[has_no_prior, term] = _BARRIER
+    priors.beta[~is_free] = 0
+    return priors
+
+
+def starting_guessing(priors: ItemPriors) -> Floats:
+    """Each c starts at the mode of its beta prior, if that has any weight."""
+    beta = priors.beta[:, LOGIT_GUESSING]
+    return np.where(beta[:, 0] >= 1, beta[:, 0] / np.maximum(beta.sum(axis=1), 1), USUAL_GUESSING)
+
+
+def _fill_stated(priors: ItemPriors, stated: PriorOptions, is_free: Booleans, n_options: Floats) -> None:
+    normals = {
+        LOG_SLOPE: stated.log_slope,
+        LOGIT_GUESSING: stated.logit_guessing,
+        LOGIT_CEILING: stated.logit_ceiling,
+        DIFFICULTY: stated.difficulty,
+    }
+    for term, normal in normals.items():
+        if isinstance(normal, tuple):
+            mean, sd = normal
+            priors.mean[:, term], priors.precision[:, term, term] = mean, is_free[:, term] / sd**2
+    priors.mean[:, LOG_SLOPE] += np.log(NAEP_D)
+    if stated.max_slope != "none":
+        priors.max_log_slope[:] = np.log(NAEP_D * stated.max_slope)
+        priors.limit_weight[:] = _LIMIT_WEIGHT * is_free[:, LOG_SLOPE]
+    if stated.logit_guessing is None:
+        mode = np.where(n_options > 1, 1 / n_options, USUAL_GUESSING)
+        priors.beta[:, LOGIT_GUESSING] = stated.guessing_weight * np.column_stack([mode, 1 - mode])
+    if stated.logit_ceiling is None:
+        priors.beta[:, LOGIT_CEILING] = stated.ceiling_weight * np.array([stated.ceiling, 1 - stated.ceiling])
+
+
+def _fill_informative(priors: ItemPriors, informative: NormalPrior, names: NDArray[Any], is_free: Booleans) -> None:
+    terms = np.array([LOG_SLOPE, DIFFICULTY, LOGIT_GUESSING])
+    rows = {name: row for row, name in enumerate(informative.names)}
+    centres, covariances = informative.mean + np.array([np.log(informative.D), 0, 0]), informative.covariances
+    for j in np.flatnonzero(np.array([name in rows for name in names]) & is_free.any(axis=1)):
+        row = rows[names[j]]
+        used = is_free[j, terms] & np.isfinite(centres[row])
+        priors.mean[j, terms[used]] = centres[row, used]
+        priors.precision[j][np.ix_(terms[used], terms[used])] = _inverse(covariances[row][np.ix_(used, used)])
+        priors.beta[j, terms[used]] = 0
 
 
 def _inverse(covariance: Floats) -> Floats:

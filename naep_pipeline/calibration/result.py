@@ -12,8 +12,8 @@ from scipy.linalg import block_diag
 from naep_pipeline._core.compiled import Booleans, Floats
 from naep_pipeline._core.errors import InputError
 from naep_pipeline._core.summary import Summarised
-from naep_pipeline.calibration.populations import moments
 from naep_pipeline.items import ItemParameters
+from naep_pipeline.latent.populations.groups import moments
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +40,18 @@ class ScaleFit:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Calibration(Summarised):
+    """Calibrated items, with the populations that they were calibrated in.
+
+    Attributes
+    ----------
+    parameters : ItemParameters
+        In the order of the item table.
+    is_fixed : ndarray of bool
+        Which of them were held.
+    fits : dict of ScaleFit
+        By scale.
+    """
+
     parameters: ItemParameters
     is_fixed: Booleans
     fits: dict[str, ScaleFit]
@@ -69,6 +81,7 @@ class Calibration(Summarised):
 
     @property
     def populations(self) -> pd.DataFrame:
+        """Each population's share of the weight, mean and SD, on each scale."""
         rows = []
         for scale, fit in self.fits.items():
             mean, sd = moments(fit.grid, fit.density)
@@ -77,6 +90,7 @@ class Calibration(Summarised):
 
     @property
     def convergence(self) -> pd.DataFrame:
+        """Each scale's size, number of EM steps and log-likelihood."""
         rows = [
             (scale, fit.n, fit.n_parameters, fit.iterations, fit.log_likelihood, fit.trace[-1], True)
             for scale, fit in self.fits.items()

@@ -8,7 +8,6 @@ import pandas as pd
 
 from naep_pipeline._core.errors import InputError
 from naep_pipeline.calibration import Calibration
-from naep_pipeline.calibration.inputs import score_matrix
 from naep_pipeline.data import Assessment
 from naep_pipeline.diagnostics import classical, fit
 from naep_pipeline.diagnostics.attention import attention_list
@@ -19,6 +18,7 @@ from naep_pipeline.diagnostics.margins import m2
 from naep_pipeline.diagnostics.options import DiagnosticOptions
 from naep_pipeline.diagnostics.publishing import Minimums
 from naep_pipeline.diagnostics.summed_scores import s_x2
+from naep_pipeline.latent.likelihood import Likelihood, score_matrix
 from naep_pipeline.parallel import map_threads, threads
 
 _QUIETLY = np.errstate(divide="ignore", invalid="ignore")  # an item without variance has no correlation
@@ -94,8 +94,10 @@ def _evidence(assessment: Assessment, calibration: Calibration) -> list[fit.Scal
         group = known.get_indexer(labels.categories)[labels.codes] * (len(known) > 1)
         if (group < 0).any():
             raise InputError(f"The calibration has no population {labels[group.argmin()]}. Calibrate by jurisdiction.")
+        items = parameters[own]
+        likelihood = Likelihood.pack(scores[own], items.max_score, items.names, assessment.students.index)
         return fit.ScaleEvidence.gather(
-            scores[own], parameters[own], is_fixed[own], calibration.fits[scale], assessment.sample, group
+            likelihood, items, is_fixed[own], calibration.fits[scale], assessment.sample, group
         )
 
     return map_threads(gather, dict.fromkeys(parameters.scales))

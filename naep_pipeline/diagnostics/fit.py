@@ -8,14 +8,16 @@ import numpy as np
 import pandas as pd
 
 from naep_pipeline._core.compiled import Booleans, Floats, Integers
-from naep_pipeline.calibration.patterns import Patterns
 from naep_pipeline.calibration.result import ScaleFit
 from naep_pipeline.data import ALL, Sample
 from naep_pipeline.diagnostics.publishing import FEWEST_RESPONSES, Minimums, clustering_effect
-from naep_pipeline.items import ItemParameters
-from naep_pipeline.parallel import chunks
+from naep_pipeline.items import MODELS, ItemParameters
+from naep_pipeline.items.unknowns import Unknowns
+from naep_pipeline.latent import Grid, Likelihood, Subtest
+from naep_pipeline.latent.posteriors.grid import GridPrior, item_counts_of, student_posteriors
 
 _MOST_BANDS = 12
+_STUDENTS_A_PIECE = 4_000
 _THETA = np.linspace(-4, 4, 41)
 
 
@@ -40,26 +42,40 @@ class ScaleEvidence:
 
     @classmethod
     def gather(
-        cls, scores: Floats, items: ItemParameters, is_fixed: Booleans, fit: ScaleFit, sample: Sample, group: Integers
+        cls,
+        likelihood: Likelihood,
+        items: ItemParameters,
+        is_fixed: Booleans,
+        fit: ScaleFit,
+        sample: Sample,
+        group: Integers,
     ) -> Self:
-        patterns, probability = Patterns.pack(scores, items.max_score, items.names), items.probabilities(fit.grid)
-        members, weights = [np.flatnonzero(group == g) for g in range(len(fit.populations))], sample.weight
-        counts = [
-            patterns.select(rows).expected_counts(probability, fit.density, group[rows], weights[rows])[0]
-            for rows in members
-        ]
-        wanted = np.vstack([items.expected_scores(fit.grid), fit.grid, fit.grid**2])
-        means = np.empty((len(wanted), len(group)), dtype=np.float32)
-        for rows in chunks(len(group), 4_000):
-            posterior = patterns.select(rows).posterior(probability, fit.density, group[rows])
-            means[:, rows] = wanted @ posterior.T
-        residuals = np.subtract(scores, means[:-2], out=means[:-2])
+        """By one E-step under the calibration. `group` is each student's population in `fit`."""
+        subtest, prior = Subtest(likelihood, items.coefficients, Grid(fit.grid)), GridPrior(fit.density, group)
+        members = [np.flatnonzero(group == g) for g in range(len(fit.populations))]
+        counts = item_counts_of(subtest, prior, sample.weight, members)
+
+        at_nodes = np.vstack([items.expected_scores(fit.grid), fit.grid, fit.grid**2])
+        posterior_means = np.empty((len(at_nodes), len(group)), dtype=np.float32)
+        for rows, posterior in student_posteriors(subtest, prior, _STUDENTS_A_PIECE):
+            posterior_means[:, rows] = at_nodes @ posterior.T
+        expected_scores, (theta, theta_squared) = posterior_means[:-2], posterior_means[-2:]
+        residuals = np.subtract(likelihood.scores, expected_scores, out=expected_scores)
         for row in residuals:
             row[:] = np.fmax(row, 0) + np.fmin(row, 0)  # NaN to 0, with no branch
-        share = weights * (patterns.n_responses > 0) / (weights @ (patterns.n_responses > 0))
-        mean, second = means[-2:] @ share
-        reliability = (means[-2] ** 2 @ share - mean**2) / (second - mean**2)
-        return cls(items, is_fixed, fit, sample, members, scores, probability, np.array(counts), residuals, reliability)
+
+        responded = likelihood.n_responses > 0
+        share = sample.weight * responded / (sample.weight @ responded)
+        squared_mean = (theta @ share) ** 2
+        reliability = (theta**2 @ share - squared_mean) / (theta_squared @ share - squared_mean)
+        probability = subtest.curves.probability
+        return cls(
+            items, is_fixed, fit, sample, members, likelihood.scores, probability, counts, residuals, reliability
+        )
+
+    def unknowns(self) -> Unknowns:
+        """What the calibration estimated of the items."""
+        return Unknowns([MODELS[name] for name in self.items.models], self.items.max_score, self.is_fixed)
 
 
 def item_fit(evidence: ScaleEvidence, minimums: Minimums) -> pd.DataFrame:
@@ -134,6 +150,7 @@ def information_curve(evidence: ScaleEvidence) -> pd.DataFrame:
 
 
 def information_criteria(evidence: ScaleEvidence) -> dict[str, object]:
+    """A scale's row of `model_fit`. The reliability is the share of θ's variance that the posterior means have."""
     fit = evidence.fit
     return {
         "scale": evidence.items.scales[0],

@@ -10,8 +10,7 @@ from scipy.special import chdtrc, chndtr, chndtrinc
 
 from naep_pipeline._core.compiled import Floats, Integers
 from naep_pipeline.diagnostics.fit import ScaleEvidence
-from naep_pipeline.items import MODELS
-from naep_pipeline.items.models import FIRST_STEP, SLOPE
+from naep_pipeline.latent import Grid, ParameterMap
 from naep_pipeline.parallel import chunks
 
 _FEWEST_STUDENTS = 100  # of one margin
@@ -67,32 +66,35 @@ def _observed(evidence: ScaleEvidence, moments: Integers) -> tuple[Floats, Float
 def _expected(evidence: ScaleEvidence, moments: Integers) -> tuple[Floats, Floats, Floats]:
     """The model's moments, their covariance for one student, and their derivatives by what was estimated."""
     items, fit, (first, second, score) = evidence.items, evidence.fit, moments.T
-    density, (probability, gradient) = fit.share @ fit.density, items.curves(fit.grid, gradients=True)
+    density = fit.share @ fit.density
+    probability, gradient = items.coefficients.curves(Grid(fit.grid).nodes, gradients=True)
     points = np.arange(probability.shape[1])
     mean = points @ probability
     variance = points**2 @ probability - mean**2
-    given = np.where(score[:, None] > 0, probability[first, score], mean[first] * mean[second])
-    expected = given @ density
-    covariance = ((given - expected[:, None]) * density) @ (given - expected[:, None]).T
+    given_theta = np.where(score[:, None] > 0, probability[first, score], mean[first] * mean[second])
+    expected = given_theta @ density
+
+    # The covariance has a part between values of θ, a part from a pair's two items together, and one from each item.
+    covariance = ((given_theta - expected[:, None]) * density) @ (given_theta - expected[:, None]).T
     covariance[np.diag_indices(len(moments))] += (score == 0) * ((variance[first] * variance[second]) @ density)
+    by_coefficient = np.zeros((*gradient.shape[:2], len(moments)))
+    for j in np.unique(moments[:, :2]):
+        with_item = np.flatnonzero((first == j) | (second == j))
+        partner_mean, counted_score = mean[first[with_item] + second[with_item] - j], score[with_item, None, None]
+        given_score = np.where(
+            counted_score > 0, points[:, None] == counted_score, points[:, None] * partner_mean[:, None]
+        )
+        deviations = (given_score - given_theta[with_item, None]) * np.sqrt(probability[j] * density)
+        deviations = deviations.reshape(len(with_item), -1)
+        covariance[np.ix_(with_item, with_item)] += deviations @ deviations.T
+        by_coefficient[j][:, with_item] = np.einsum("ukq,mkq->um", gradient[j] * density, given_score)
 
-    columns, common = [], np.zeros(len(moments))
-    for j, model in enumerate(MODELS[name] for name in items.models):
-        own = np.flatnonzero((first == j) | (second == j))
-        partner = mean[first[own] + second[own] - j]
-        level = score[own, None, None]
-        value = np.where(level > 0, points[:, None] == level, points[:, None] * partner[:, None])  # given j's score
-        spread = ((value - given[own, None]) * np.sqrt(probability[j] * density)).reshape(len(own), gradient[j, 0].size)
-        covariance[np.ix_(own, own)] += spread @ spread.T
-        if len(own) and not evidence.is_fixed[j]:
-            change = np.zeros((gradient.shape[1], len(moments)))
-            change[:, own] = np.einsum("ukq,mkq->um", gradient[j] * density, value)
-            free = np.flatnonzero([model.slope == "free", model.guessing, model.ceiling])
-            columns += [*change[free], *change[FIRST_STEP : FIRST_STEP + items.max_score[j]]]
-            common += change[SLOPE] * (model.slope == "common")
-
-    z = fit.grid - density @ fit.grid
-    anchored, unit = evidence.is_fixed.any(), any(MODELS[name].slope == "unit" for name in items.models)
-    tilts = [z] * int(anchored) + [z**2 - density @ z**2] * int(anchored or unit)  # the population's mean and SD
-    columns += [given @ (density * tilt) for tilt in tilts] + [common] * int(common.any())
-    return expected, covariance, np.array(columns).T
+    unknowns = evidence.unknowns()
+    by_parameter = ParameterMap(unknowns.parameter_numbers()).by_parameter(by_coefficient)
+    centred, log_density_gradients = fit.grid - density @ fit.grid, []
+    if evidence.is_fixed.any():  # the population's mean was estimated
+        log_density_gradients.append(centred)
+    if not unknowns.estimated.slope.all():  # and its SD
+        log_density_gradients.append(centred**2 - density @ centred**2)
+    by_population = [given_theta @ (density * each) for each in log_density_gradients]
+    return expected, covariance, np.vstack([by_parameter[by_parameter.any(axis=1)], *by_population]).T

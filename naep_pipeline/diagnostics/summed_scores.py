@@ -6,7 +6,6 @@ from scipy.special import chdtrc
 
 from naep_pipeline._core.compiled import Floats
 from naep_pipeline.diagnostics.fit import ScaleEvidence
-from naep_pipeline.items import MODELS
 
 _SMALLEST_BOOKLET = 100
 _LONGEST_BOOKLET = 300  # points; the work grows with its cube
@@ -31,9 +30,8 @@ def s_x2(evidence: ScaleEvidence) -> pd.DataFrame:
             np.add.at(observed, (scores.sum(axis=0), score), share * share.sum() / (share @ share))
             statistic[j], cells[j] = np.add((statistic[j], cells[j]), _pearson(observed, joint))
             n[j] += member.sum()
-    models = [MODELS[name] for name in items.models]
-    estimated = items.max_score + [1 + model.guessing + model.ceiling for model in models]
-    df = cells - estimated * ~evidence.is_fixed  # a Rasch item's slope is the population's SD
+    estimated = evidence.unknowns().estimated  # a slope always counts, since a Rasch item's is the population's SD
+    df = cells - estimated.difficulty * (items.max_score + 1) - estimated.guessing - estimated.ceiling
     statistic, df = np.where(df > 0, [statistic, df], np.nan)
     table = {"item": items.names, "n": n.astype(int), "s_x2": statistic, "df": df, "p": chdtrc(df, statistic)}
     return pd.DataFrame(table | {"rmsea": np.sqrt(np.maximum(statistic - df, 0) / (df * (n - 1)))})

@@ -10,8 +10,10 @@ from naep_pipeline._core.compiled import Floats
 from naep_pipeline.conditioning import ConditioningSet
 from naep_pipeline.direct_estimation.options import DirectOptions
 from naep_pipeline.items import ItemParameters
+from naep_pipeline.latent.populations.regression.scores import StudentScores, student_scores
+from naep_pipeline.latent.populations.regression.variances import VARIANCE_PRIOR_PRECISION
+from naep_pipeline.latent.posteriors.moments import StudentPriors
 from naep_pipeline.latent_regression import LatentRegression, PopulationModelOptions, fit_latent_regression
-from naep_pipeline.latent_regression.em import SPREAD_PRECISION, Expectations
 from naep_pipeline.parallel import map_threads
 
 _VAGUE = 100.0  # a coefficient's prior variance over the residual's: it only keeps a lone student's finite
@@ -31,42 +33,47 @@ def replicated_coefficients(
     With `group_variances` the other predictors are dummies, and each has a residual variance of its own.
     """
     count, centre = predictors.shape[1], np.average(predictors, axis=0, weights=weights[:, 0])
-    unit = np.where(np.isin(predictors, (0, 1)).all(axis=0), 1, np.maximum(predictors.std(axis=0), 1e-12))
-    restore = np.diag(1 / unit)
-    restore[0, 1:] = -centre[1:] / unit[1:]
+    is_dummy = np.isin(predictors, (0, 1)).all(axis=0)
+    unit = np.where(is_dummy, 1, np.maximum(predictors.std(axis=0), 1e-12))
+    standardise = np.diag(1 / unit)  # it takes the predictors to the fit, and the fit's coefficients back
+    standardise[0, 1:] = -centre[1:] / unit[1:]
     is_group = (np.arange(count) > 0) & group_variances
-    design = ConditioningSet(predictors @ restore, [""] * count, count, is_group, pd.DataFrame(), np.nan)
+    design = ConditioningSet(predictors @ standardise, [""] * count, count, is_group, pd.DataFrame(), np.nan)
     model = PopulationModelOptions(shrinkage=False, tolerance=1e-6)
     fit = partial(fit_latent_regression, responses[items.names], items, design, model, direct_ratio=_VAGUE)
 
     full = fit(weights=weights[:, 0])
     if options.variance == "taylor":
-        return restore @ (full.parameters.coefficients + _influence(full) @ (weights / weights[:, :1] - 1))
+        return standardise @ (full.parameters.coefficients + _influence(full) @ (weights / weights[:, :1] - 1))
     refits = map_threads(lambda weight: fit(weights=weight, start=full.parameters).parameters, weights.T[1:])
-    return restore @ np.hstack([each.coefficients for each in (full.parameters, *refits)])
+    return standardise @ np.hstack([each.coefficients for each in (full.parameters, *refits)])
 
 
 def _influence(fit: LatentRegression) -> Floats:
     """`(n_predictors, n_students)`: how the coefficients move as each student's weight grows by its own size.
 
-    It is the inverse Hessian times the student's score, with the log variances as nuisance parameters.
+    It is the inverse Hessian times the student's score (Binder, 1983), with the log variances as nuisance parameters.
     """
-    model, now, weights = fit.model, fit.parameters, fit.model.design.weights
+    model, design, weights = fit.em.model, fit.design, fit.design.weights
+    at_estimate = fit.em.population_step.scores
 
-    def scores(seen: Expectations) -> Floats:
-        """Each student's score for their own mean and log variance."""
-        by_mean, variance = seen.score[:, 0], seen.prior.spread * seen.prior.covariance[0, 0, 0]
-        return np.array([by_mean, variance * (by_mean**2 - seen.information[:, 0, 0]) / 2])
+    def scores_with_log_sd(change: float) -> Floats:
+        parameters = replace(fit.parameters, log_sd=fit.parameters.log_sd + change)
+        expectations = replace(model, population=replace(model.population, parameters=parameters)).expect()
+        return _by_mean_and_log_variance(student_scores(design, expectations), expectations.prior)
 
-    above, below = (scores(model.expect(replace(now, log_sd=now.log_sd + by))) for by in (_NUDGE, -_NUDGE))
-    cross, own = weights * (below - above) / (4 * _NUDGE)
-    x, z = model.design.predictors, np.column_stack([np.ones(len(weights)), model.spread_predictors])
-    information = np.block(
-        [
-            [(x.T * weights * fit.posterior.information[:, 0, 0]) @ x, (x.T * cross) @ z],
-            [(z.T * cross) @ x, (z.T * own) @ z],
-        ]
-    )
-    priors = [0, *[np.exp(-2 * now.log_sd[0]) / _VAGUE] * (x.shape[1] - 1), 0, *[SPREAD_PRECISION] * (z.shape[1] - 1)]
-    by_mean, by_variance = weights * scores(fit.posterior)
+    above, below = scores_with_log_sd(_NUDGE), scores_with_log_sd(-_NUDGE)
+    cross, of_variance = weights * (below - above) / (4 * _NUDGE)  # the log variance moves twice as far as the log SD
+    of_mean = weights * at_estimate.information[:, 0, 0]
+    x, z = design.predictors, np.column_stack([np.ones(len(weights)), design.variance_predictors])
+    information = np.block([[(x.T * of_mean) @ x, (x.T * cross) @ z], [(z.T * cross) @ x, (z.T * of_variance) @ z]])
+    coefficient_prior = np.exp(-2 * fit.parameters.log_sd[0]) / _VAGUE
+    priors = [0, *[coefficient_prior] * (x.shape[1] - 1), 0, *[VARIANCE_PRIOR_PRECISION] * (z.shape[1] - 1)]
+    by_mean, by_variance = weights * _by_mean_and_log_variance(at_estimate, fit.prior)
     return np.linalg.inv(information + np.diag(priors))[: x.shape[1]] @ np.vstack([x.T * by_mean, z.T * by_variance])
+
+
+def _by_mean_and_log_variance(scores: StudentScores, prior: StudentPriors) -> Floats:
+    """Each student's score for their own prior's two parameters, on one scale."""
+    by_mean, variance = scores.score[:, 0], prior.variance_factor * prior.covariance[0, 0, 0]
+    return np.array([by_mean, variance * (by_mean**2 - scores.information[:, 0, 0]) / 2])

@@ -8,4 +8,6 @@ from naep_pipeline._core.options import Options
 
 
 class DirectOptions(Options):
+    """The keys of `[direct_estimation]`. The table's presence asks for the estimates."""
+
     variance: Literal["taylor", "replicate"] = Field(default="taylor", description="The method for standard errors.")

@@ -1,155 +1,135 @@
 """Drawing plausible values from a fitted population model."""
 
-import math
+from collections.abc import Callable
 from copy import copy
-from typing import Literal
 
 import numpy as np
 
-from naep_pipeline._core.compiled import Floats, Integers, kernel
+from naep_pipeline._core.compiled import Floats
 from naep_pipeline._core.drawn import holding
 from naep_pipeline.imputation.options import PlausibleValueOptions
-from naep_pipeline.imputation.skew import TILT_GRID, draw_skews, log_tilts
+from naep_pipeline.imputation.skew import SKEW_GRID, draw_skews, log_skew_ratios
+from naep_pipeline.latent import ByMoments
+from naep_pipeline.latent.populations.regression.variances import draw_variances
+from naep_pipeline.latent.posteriors.moments import LikelihoodTables, MomentMethod, normal_likelihoods
+from naep_pipeline.latent.posteriors.sampling import PriorsBySet, sample_posteriors
 from naep_pipeline.latent_regression import LatentRegression
-from naep_pipeline.latent_regression.posterior import Posterior, Prior
 from naep_pipeline.parallel import map_threads, threads
 
-PROPOSALS = 6
 _TRIAL_SETS = 3
-_TILT_ORIGIN, _TILT_SPACING = float(TILT_GRID[0]), float(TILT_GRID[1] - TILT_GRID[0])
-_HALF_DF = 4  # proposals are Student's t on twice this many degrees of freedom
 
 
 @threads()
 def draw_plausible_values(
     fit: LatentRegression, options: PlausibleValueOptions | None = None, *, seed: int | list[int] = 0
 ) -> Floats:
-    """Return θ as `(n_scales, n_students, count)`: for each set, a new model and then each student."""
+    """Multiple imputations of θ: for each set, new model parameters from their posterior, and then each student's θ.
+
+    Parameters
+    ----------
+    fit : LatentRegression
+        The population model.
+    options : PlausibleValueOptions, optional
+        The keys of `[plausible_values]`.
+    seed : int or list of int
+        The same seed gives the same values, on any number of threads.
+
+    Returns
+    -------
+    ndarray
+        `(n_scales, n_students, count)`. It carries what the model held, so that tables of anything else are refused.
+
+    References
+    ----------
+    Mislevy (1991), Psychometrika 56, 177-196.
+    """
     options, rng = options or PlausibleValueOptions(), np.random.default_rng(seed)
-    skews: Floats = np.zeros(options.count)
-    if options.draws == "posterior" and options.skewed_residuals:
-        skews = draw_skews(fit, draw_sets(fit, np.zeros(_TRIAL_SETS), "posterior", rng)[1], options.count, rng)
-    return holding(draw_sets(fit, skews, options.draws, rng)[0], fit.held)
+    if options.draws == "normal":
+        return holding(_normal_draws(fit, options.count, rng), fit.held)
+    tables, skews = LikelihoodTables(fit.em.model.subtests), np.zeros(options.count)
+    if options.skewed_residuals:
+        _, trial_z = _posterior_draws(fit, tables, np.zeros(_TRIAL_SETS), rng)
+        skews[:] = draw_skews(fit, trial_z, options.count, rng)
+    return holding(_posterior_draws(fit, tables, skews, rng)[0], fit.held)
 
 
-def draw_sets(
-    fit: LatentRegression, skews: Floats, kind: Literal["posterior", "normal", "smooth"], rng: np.random.Generator
+def draw_smoothly(fit: LatentRegression, count: int, *, seed: int | list[int]) -> Floats:
+    """From normal posteriors, with the whole model held: under one seed, the values move smoothly with the fit."""
+    rng = np.random.default_rng(seed)
+    rng.spawn(1)  # the model's stream, so that the students' streams are those of the other kinds of draw
+
+    def draw(rows: slice, _: MomentMethod, rng: np.random.Generator) -> Floats:
+        posterior = fit.posterior.select(rows)
+        noise = rng.standard_normal((len(posterior.mean), count, len(fit.scales)))
+        return posterior.mean[:, None] + noise @ np.linalg.cholesky(posterior.covariance).mT
+
+    return _by_pieces(fit, count, draw, rng)
+
+
+def _posterior_draws(
+    fit: LatentRegression, tables: LikelihoodTables, skews: Floats, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
-    """A set for each skewness; and for `posterior`, the standardised sums of residuals `(n_students, n_sets)`.
+    """A set for each skewness, from the true posteriors; and the standardised sums of residuals that go with them."""
+    (of_model,) = rng.spawn(1)
+    prior_means = _drawn_prior_means(fit, len(skews), of_model)
+    variances = [draw_variances(fit.design, fit.parameters, fit.em.population_step.equations, of_model) for _ in skews]
+    covariances, variance_coefficients = (np.array(part) for part in zip(*variances, strict=True))
+    precisions, variance_of_sum = np.linalg.inv(covariances), covariances.sum(axis=(2, 3)).T
+    log_skew, grid = log_skew_ratios(skews), fit.em.model.subtests[0].grid
+    z = np.empty((len(fit.prior.mean), len(skews)))
 
-    `normal` is NAEP's way: Σ held, and a normal posterior. `smooth` holds the coefficients too, so that under one seed
-    the values move smoothly with the fit.
-    """
-    model, seen, n_scales, count = fit.model, fit.posterior, len(fit.scales), len(skews)
-    first, *streams = rng.spawn(1 + len(model.kernels))
-    theta, z = np.empty((n_scales, len(seen.mean), count)), np.empty((len(seen.mean), count))
-    if kind != "smooth":
-        effects = [fit.equations.draw(first) for _ in range(count)]
-        coefficients, schools = (np.hstack(part) for part in zip(*effects, strict=True))
-        variances = [model.draw_variances(fit.parameters, fit.equations, first) for _ in range(count)]
-        covariances, log_spreads = (np.array(part) for part in zip(*variances, strict=True))
-        inverses, tilts = np.linalg.inv(covariances), log_tilts(skews)
+    def draw(rows: slice, _: MomentMethod, rng: np.random.Generator) -> Floats:
+        prior = fit.prior.select(rows)
+        variance_factor = np.exp(fit.design.variance_predictors[rows] @ variance_coefficients.T)
+        inverse_sd = 1 / np.sqrt(variance_factor * variance_of_sum[prior.group])
+        priors = PriorsBySet(prior_means(rows), precisions, prior.group, variance_factor, inverse_sd, log_skew)
+        stand_ins = normal_likelihoods(prior, fit.posterior.select(rows), least_precision=0)
+        theta, z[rows] = sample_posteriors(tables.of(rows), grid, priors, SKEW_GRID, stand_ins, rng)
+        return theta
 
-    def draw(piece: tuple[tuple[slice, Posterior], np.random.Generator]) -> None:
-        (rows, posterior), rng = piece
-        prior, mean, covariance = seen.prior.select(rows), seen.mean[rows], seen.covariance[rows]
-        values: Floats = rng.standard_normal((len(mean), count, n_scales))
-        if kind == "smooth":
-            theta[:, rows] = (mean[:, None] + values @ np.linalg.cholesky(covariance).mT).transpose(2, 0, 1)
-            return
-        prior_means = prior.mean[:, None] + model.design.fitted(rows, coefficients, schools).reshape(values.shape)
-        if kind == "normal":
-            posterior = copy(posterior)  # the fit's own must stay as it converged
-            for m in range(count):
-                centre, shape = posterior.moments(prior._replace(mean=prior_means[:, m].copy()))
-                values[:, m] = centre + np.einsum("ikl,il->ik", np.linalg.cholesky(shape), values[:, m])
-        else:
-            table, origin, spacing = fit.likelihood.tabulate(rows), fit.likelihood.grid[0], fit.likelihood.spacing
-            spreads = np.exp(model.spread_predictors[rows] @ log_spreads.T)
-            z[rows] = 1 / np.sqrt(spreads * covariances.sum(axis=(2, 3)).T[prior.group])
-            priors = prior_means, inverses, prior.group, spreads, tilts
-            precision, shift = _normal_likelihood(prior, mean, covariance, seen.score[rows])
-            _sample(table, origin, spacing, *priors, precision, shift, rng, values, z[rows])
-        theta[:, rows] = values.transpose(2, 0, 1)
-
-    map_threads(draw, zip(model.kernels, streams, strict=True))
-    return theta, z
+    return _by_pieces(fit, len(skews), draw, rng), z
 
 
-def _normal_likelihood(prior: Prior, mean: Floats, covariance: Floats, score: Floats) -> tuple[Floats, Floats]:
-    """The precision and shift of a normal stand-in for each likelihood, which give back the posterior's moments."""
-    prior_precision = np.einsum("gkk->gk", np.linalg.inv(prior.covariance))[prior.group] / prior.spread[:, None]
-    precision = np.maximum(np.einsum("ikk->ik", np.linalg.inv(covariance)) - prior_precision, 0)
-    return precision, score + precision * mean
+def _normal_draws(fit: LatentRegression, count: int, rng: np.random.Generator) -> Floats:
+    """NAEP's way: the variances are held, and each posterior is taken as normal."""
+    prior_means = _drawn_prior_means(fit, count, *rng.spawn(1))
 
-
-@kernel
-def _sample(
-    table: Floats,
-    origin: float,
-    spacing: float,
-    prior_mean: Floats,
-    prior_precision: Floats,
-    group: Integers,
-    spread: Floats,
-    tilt: Floats,
-    precision: Floats,
-    shift: Floats,
-    rng: np.random.Generator,
-    values: Floats,
-    sums: Floats,
-) -> None:
-    """Turn the standard normal `values` into draws from the true posterior, by independence Metropolis-Hastings.
-
-    A chain starts from the normal approximation, which is close already. The heavy-tailed proposals bound the ratio
-    of posterior to proposal, so what error is left falls geometrically with each.
-    `sums` comes in as the factor that standardises a sum of residuals, and goes out as that standardised sum.
-    """
-    n_students, count, n_scales = values.shape
-    root, centre, theta = np.empty((n_scales, n_scales)), np.empty(n_scales), np.empty(n_scales)
-    for i in range(n_students):
+    def draw(rows: slice, method: MomentMethod, rng: np.random.Generator) -> Floats:
+        method, means = copy(method), prior_means(rows)  # the fit's own must stay as it converged
+        theta = rng.standard_normal(means.shape)
         for m in range(count):
-            # The approximation's precision as a Cholesky factor with its diagonal inverted, and its mean whitened.
-            for k in range(n_scales):
-                pull = shift[i, k]
-                for r in range(n_scales):
-                    pull += prior_precision[m, group[i], k, r] / spread[i, m] * prior_mean[i, m, r]
-                for r in range(k + 1):
-                    entry = prior_precision[m, group[i], k, r] / spread[i, m]
-                    for s in range(r):
-                        entry -= root[k, s] * root[r, s]
-                    if r < k:
-                        root[k, r] = entry * root[r, r]
-                        pull -= root[k, r] * centre[r]
-                    else:
-                        root[k, k] = 1 / math.sqrt(entry + precision[i, k])
-                centre[k] = pull * root[k, k]
-            current, standardise = 0.0, sums[i, m]
-            for proposal in range(PROPOSALS + 1):
-                stretch, length, height, residual = 1.0, 0.0, 0.0, 0.0
-                if proposal:
-                    gamma = 0.0
-                    for _ in range(_HALF_DF):
-                        gamma += rng.standard_exponential()
-                    stretch = math.sqrt(_HALF_DF / gamma)
-                for k in range(n_scales - 1, -1, -1):
-                    z = stretch * rng.standard_normal() if proposal else values[i, m, k]
-                    length += z * z
-                    z += centre[k]
-                    for r in range(k + 1, n_scales):
-                        z -= root[r, k] * theta[r]
-                    theta[k] = z * root[k, k]
-                    residual += (theta[k] - prior_mean[i, m, k]) * standardise
-                    place = min(max((theta[k] - origin) / spacing, 0.5), table.shape[2] - 1.501)
-                    node = int(place + 0.5)
-                    low, middle, high, t = table[k, i, node - 1], table[k, i, node], table[k, i, node + 1], place - node
-                    height += middle + t * (high - low + t * (high + low - 2 * middle)) / 2
-                    height += theta[k] * (precision[i, k] * theta[k] / 2 - shift[i, k])
-                height += (_HALF_DF + n_scales / 2) * math.log(1 + length / (2 * _HALF_DF)) - length / 2
-                place = min(max((residual - _TILT_ORIGIN) / _TILT_SPACING, 0.0), tilt.shape[1] - 1.001)
-                node = int(place)
-                height += tilt[m, node] + (place - node) * (tilt[m, node + 1] - tilt[m, node])
-                if not proposal or height >= current or current - height < rng.standard_exponential():
-                    current, sums[i, m] = height, residual
-                    for k in range(n_scales):
-                        values[i, m, k] = theta[k]
+            mean, covariance, _ = method.moments(fit.prior.select(rows)._replace(mean=means[:, m].copy()))
+            theta[:, m] = mean + np.einsum("ikl,il->ik", np.linalg.cholesky(covariance), theta[:, m])
+        return theta
+
+    return _by_pieces(fit, count, draw, rng)
+
+
+def _drawn_prior_means(fit: LatentRegression, count: int, rng: np.random.Generator) -> Callable[[slice], Floats]:
+    """Draw the coefficients and the schools' effects. The result gives any rows' `(n_students, count, n_scales)`."""
+    errors = [fit.em.population_step.equations.draw(rng) for _ in range(count)]
+    of_coefficients, of_schools = (np.hstack(part) for part in zip(*errors, strict=True))
+
+    def prior_means(rows: slice) -> Floats:
+        error = fit.design.fitted(rows, of_coefficients, of_schools)
+        return fit.prior.mean[rows, None] + error.reshape(len(error), count, -1)
+
+    return prior_means
+
+
+def _by_pieces(
+    fit: LatentRegression,
+    count: int,
+    draw: Callable[[slice, MomentMethod, np.random.Generator], Floats],
+    rng: np.random.Generator,
+) -> Floats:
+    """Each run of students has a random stream of its own, so that the threads' order does not matter."""
+    posterior, theta = fit.em.model.posterior, np.empty((len(fit.scales), len(fit.prior.mean), count))
+    assert isinstance(posterior, ByMoments)
+
+    def fill(piece: tuple[tuple[slice, MomentMethod], np.random.Generator]) -> None:
+        (rows, method), stream = piece
+        theta[:, rows] = draw(rows, method, stream).transpose(2, 0, 1)
+
+    map_threads(fill, zip(posterior.pieces, rng.spawn(len(posterior.pieces)), strict=True))
+    return theta

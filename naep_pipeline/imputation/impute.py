@@ -21,8 +21,8 @@ from naep_pipeline.data import ALL, Assessment
 from naep_pipeline.imputation.draws import draw_plausible_values
 from naep_pipeline.imputation.options import PlausibleValueOptions
 from naep_pipeline.items import ItemParameters
+from naep_pipeline.latent.populations.regression import RegressionParameters
 from naep_pipeline.latent_regression import LatentRegression, PopulationModelOptions, fit_latent_regression
-from naep_pipeline.latent_regression.parameters import Parameters
 from naep_pipeline.parallel import map_tasks, threads
 
 
@@ -113,7 +113,7 @@ def fit_model(
     options: PopulationModelOptions,
     *,
     weights: Floats | None = None,
-    start: Parameters | None = None,
+    start: RegressionParameters | None = None,
 ) -> LatentRegression:
     """One jurisdiction's latent regression, under its own weights unless others are given."""
     weights, schools = assessment.sample.weight if weights is None else weights, assessment.sample.school
@@ -145,15 +145,16 @@ def _impute_jurisdiction(
     summary = {
         "jurisdiction": name,
         "n": len(assessment),
-        "without_responses": int((~fit.likelihood.answered.any(axis=1)).sum()),
+        "without_responses": fit.n_without_responses,
         "contrasts": len(conditioning.contrasts),
         "direct": conditioning.n_direct - 1,
         "components": len(conditioning.names) - conditioning.n_direct,
         "variance_retained": conditioning.variance_retained,
-        "schools": fit.model.design.n_schools,
+        "schools": fit.design.n_schools,
         "school_variance_ratio": fit.school_variance_ratio,
-        "iterations": fit.iterations,
-        "distance": fit.distance,
+        "iterations": fit.em.iterations,
+        "log_likelihood": fit.log_likelihood,
+        "distance": fit.em.distance,
         "converged": True,
     }
     contrasts = conditioning.contrasts.assign(jurisdiction=name)[["jurisdiction", *conditioning.contrasts]]

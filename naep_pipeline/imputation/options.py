@@ -8,6 +8,8 @@ from naep_pipeline._core.options import Options
 
 
 class PlausibleValueOptions(Options):
+    """The keys of `[plausible_values]`."""
+
     count: int = Field(default=20, ge=1, le=500, description="Plausible values for each student and scale.")
     draws: Literal["posterior", "normal"] = Field(
         default="posterior", description="From the true posterior or, as in NAEP, a normal one."

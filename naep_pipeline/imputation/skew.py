@@ -7,9 +7,10 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from naep_pipeline._core.compiled import Floats
+from naep_pipeline.latent import Grid
 from naep_pipeline.latent_regression import LatentRegression
 
-TILT_GRID = np.linspace(-8, 8, 321)
+SKEW_GRID = Grid(np.linspace(-8, 8, 321))  # of z
 _PRIOR_PRECISION = 4.0
 _MOST_SKEW = 0.9  # a skew-normal reaches 0.995
 
@@ -19,19 +20,18 @@ def draw_skews(fit: LatentRegression, z: Floats, count: int, rng: np.random.Gene
 
     Where the true skewness is s, such draws have `E[z³ - 3z] = s ρ³`, with ρ the student's reliability.
     """
-    prior, weights = fit.posterior.prior, fit.model.design.weights
-    reliability = (
-        1 - fit.posterior.covariance.sum(axis=(1, 2)) / prior.spread / prior.covariance.sum(axis=(1, 2))[prior.group]
-    )
+    prior, weights = fit.prior, fit.design.weights
+    prior_variance = prior.variance_factor * prior.covariance.sum(axis=(1, 2))[prior.group]
+    reliability = 1 - fit.posterior.covariance.sum(axis=(1, 2)) / prior_variance
     precision = weights @ reliability.clip(0) ** 3 / 6 + _PRIOR_PRECISION
     centre = weights @ (z * (z * z - 3)).mean(axis=1) / 6 / precision
     return rng.normal(centre, precision**-0.5, count).clip(-_MOST_SKEW, _MOST_SKEW)
 
 
-def log_tilts(skews: Floats) -> Floats:
-    """`(n_sets, n_points)`: the log of a standardised skew-normal density over the standard normal's, on the grid."""
+def log_skew_ratios(skews: Floats) -> Floats:
+    """`(n_sets, n_points)`: the log of a standardised skew-normal density (Azzalini, 1985) over the normal's."""
     mean = np.cbrt(2 * skews / (4 - np.pi))[:, None]  # of the unshifted variable, in its own SDs
     scale = np.sqrt(1 + mean**2)
     delta = np.sqrt(np.pi / 2) * mean / scale
-    x = (TILT_GRID + mean) / scale
-    return (TILT_GRID**2 - x**2) / 2 + log_ndtr(x * delta / np.sqrt(1 - delta**2))
+    x = (SKEW_GRID.axis + mean) / scale
+    return (SKEW_GRID.axis**2 - x**2) / 2 + log_ndtr(x * delta / np.sqrt(1 - delta**2))

@@ -13,24 +13,26 @@ from scipy.special import expit, logit
 from naep_pipeline._core.compiled import Booleans, Floats, Integers
 from naep_pipeline._core.errors import InputError, suggest
 from naep_pipeline._core.summary import Summarised
-from naep_pipeline.items.models import (
-    CEILING,
-    FIRST_STEP,
-    GUESSING,
-    MODELS,
-    SLOPE,
-    SMALLEST_PROBABILITY,
-    category_curves,
-    sum_over_responses,
-)
+from naep_pipeline.items.coefficients import SMALLEST_PROBABILITY, Coefficients
+from naep_pipeline.items.models import MODELS
 from naep_pipeline.items.table import parse_parameter_table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ItemParameters(Summarised):
-    """One entry an item. `c` and `d` are the lower and upper asymptotes; step `v` sits at `b - steps[:, v]`.
+    """The parameters of a set of items, each on one scale. Index it as an array to take some of the items.
 
-    `steps` is `(n_items, most steps)`, NaN beyond an item's maximum score; a dichotomous item has one step of 0.
+    Attributes
+    ----------
+    names, scales, models : ndarray of str
+        One for each item.
+    a, b, c, d : ndarray
+        The slope, the difficulty, and the lower and upper asymptotes.
+    steps : ndarray
+        `(n_items, most steps)`, NaN beyond an item's maximum score. Step `v` sits at `b - steps[:, v]`, and a
+        dichotomous item has one step of 0.
+    D : ndarray
+        The scaling constant that multiplies `a`.
     """
 
     names: NDArray[Any]
@@ -45,26 +47,39 @@ class ItemParameters(Summarised):
 
     @classmethod
     def from_frame(cls, frame: pd.DataFrame, *, D: float | None = None, source: str = "the item parameters") -> Self:
-        """Validate a table with the columns `item, a, b` and, where needed, `scale, model, c, d, d1…, D`.
+        """Validate a table of parameters.
 
-        The headers of NAEP, the IEA, mirt and TAM are read too, each under its own conventions.
-        `D` serves the rows that state none (1.7 if not given); a row that states another is refused.
+        Parameters
+        ----------
+        frame : DataFrame
+            The columns `item, a, b` and, where needed, `scale, model, c, d, d1…, D`. The headers of NAEP, the IEA,
+            mirt and TAM are read too, each under its own conventions.
+        D : float, optional
+            For the rows that state none, 1.7 if not given. A row that states another is refused.
+        source : str
+            What messages call the table.
+
+        Returns
+        -------
+        ItemParameters
         """
         return cls(**parse_parameter_table(frame, D, source))
 
     @classmethod
     def from_coefficients(
-        cls, coefficients: Floats, names: ArrayLike, scales: ArrayLike, models: ArrayLike, D: Floats
+        cls, coefficients: Coefficients, names: ArrayLike, scales: ArrayLike, models: ArrayLike, D: Floats
     ) -> Self:
-        """The inverse of `coefficients`."""
-        locations = -coefficients[:, FIRST_STEP:] / coefficients[:, [SLOPE]]
+        """The inverse of `coefficients`, for items on one dimension."""
+        (slope,) = coefficients.slopes.T
+        locations = -coefficients.intercepts / slope[:, None]
         b = np.nanmean(locations, axis=1)
-        c, d = expit(coefficients[:, GUESSING]), expit(coefficients[:, CEILING])
+        c, d = expit(coefficients.logit_guessing), expit(coefficients.logit_ceiling)
         names, scales, models = (np.asarray(labels, dtype=object) for labels in (names, scales, models))
-        return cls(names, scales, models, coefficients[:, SLOPE] / D, b, c, d, b[:, None] - locations, D)
+        return cls(names, scales, models, slope / D, b, c, d, b[:, None] - locations, D)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """The items of all the `parts`, in order."""
         width = max(part.steps.shape[1] for part in parts)
         padded = [
             replace(part, steps=np.pad(part.steps, ((0, 0), (0, width - part.steps.shape[1])), constant_values=np.nan))
@@ -101,41 +116,43 @@ class ItemParameters(Summarised):
             name = str(error.args[0])
             raise InputError(f"Item {name} has no parameters.{suggest(name, position)} Add its row.") from None
 
+    def by_scale(self) -> dict[str, Self]:
+        """Each scale's items, with the scales in order of first appearance."""
+        return {scale: self[self.scales == scale] for scale in dict.fromkeys(self.scales)}
+
     def transform(self, slope: float, intercept: float) -> Self:
         """The same items on the metric `slope * θ + intercept`."""
         return replace(self, a=self.a / slope, b=slope * self.b + intercept, steps=slope * self.steps)
 
     @cached_property
     def max_score(self) -> Integers:
+        """Each item's highest score."""
         return np.count_nonzero(~np.isnan(self.steps), axis=1)
 
     @cached_property
     def adjacent(self) -> Booleans:
+        """Whether each item's logits compare adjacent scores, as in partial credit."""
         return np.array([MODELS[model].adjacent for model in self.models], dtype=bool)
 
     @cached_property
-    def coefficients(self) -> Floats:
-        """`(n_items, 3 + most steps)`: the kernels' form, described in `items.models`."""
-        slope = self.D * self.a
-        intercepts = slope[:, None] * (self.steps - self.b[:, None])
-        return np.ascontiguousarray(np.column_stack([slope, logit(self.c), logit(self.d), intercepts]))
-
-    def curves(self, theta: ArrayLike, *, gradients: bool = False) -> tuple[Floats, Floats]:
-        """`items.models.category_curves` for these items."""
-        points = np.array(theta, dtype=float, ndmin=1)
-        return category_curves(self.coefficients, self.max_score, self.adjacent, points, gradients=gradients)
+    def coefficients(self) -> Coefficients:
+        """The slope-intercept form, which the estimation engine takes."""
+        slopes = (self.D * self.a)[:, None]
+        intercepts = slopes * (self.steps - self.b[:, None])
+        return Coefficients.from_parts(slopes, logit(self.c), logit(self.d), intercepts, self.adjacent)
 
     def probabilities(self, theta: ArrayLike) -> Floats:
-        """`(n_items, n_scores, n_theta)`, zero above an item's maximum score."""
-        return self.curves(theta)[0]
+        """Of each score at each `theta`: `(n_items, n_scores, n_theta)`, zero above an item's maximum score."""
+        return self.coefficients.curves(_as_nodes(theta)).probability
 
     def log_probabilities(self, theta: ArrayLike) -> Floats:
-        return np.log(np.maximum(self.probabilities(theta), SMALLEST_PROBABILITY))
+        """The logs of `probabilities`, kept finite."""
+        return self.coefficients.curves(_as_nodes(theta)).log_probability()
 
     def probabilities_and_slopes(self, theta: ArrayLike) -> tuple[Floats, Floats]:
         """The probabilities and their derivatives by θ, both `(n_items, n_scores, n_theta)`."""
-        probability, gradient = self.curves(theta, gradients=True)
-        return probability, self.coefficients[:, SLOPE, None, None] * gradient[:, FIRST_STEP:].sum(axis=1)
+        curves = self.coefficients.curves(_as_nodes(theta), gradients=True)
+        return curves.probability, self.coefficients.derivatives_by_theta(curves)[0]
 
     def expected_scores(self, theta: ArrayLike) -> Floats:
         """`(n_items, n_theta)`; the sum over items is the test characteristic curve."""
@@ -146,11 +163,6 @@ class ItemParameters(Summarised):
         """Fisher information, `(n_items, n_theta)`."""
         probability, slope = self.probabilities_and_slopes(theta)
         return (slope**2 / np.maximum(probability, SMALLEST_PROBABILITY)).sum(axis=1)
-
-    def log_likelihood(self, scores: Floats, theta: ArrayLike) -> Floats:
-        """`(n_students, n_theta)` from `scores: (n_students, n_items)`, which is NaN where an item is left out."""
-        table = self.log_probabilities(theta)
-        return sum_over_responses(table, scores, np.zeros((len(scores), table.shape[2])))
 
     def simulate(self, theta: ArrayLike, rng: np.random.Generator) -> Floats:
         """Draw scores, `(n_students, n_items)`, for students of these abilities."""
@@ -166,3 +178,7 @@ class ItemParameters(Summarised):
 
     def _main_table(self) -> pd.DataFrame:
         return self.to_frame()
+
+
+def _as_nodes(theta: ArrayLike) -> Floats:
+    return np.array(theta, dtype=float).reshape(1, -1)

@@ -1,76 +1,47 @@
-"""The latent regression stage, for one population."""
+"""The latent regression stage, as a configuration of the engine: held items, and a free population."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from naep_pipeline._core.acceleration import find_fixed_point
 from naep_pipeline._core.alignment import aligned
-from naep_pipeline._core.compiled import Floats, Integers
-from naep_pipeline._core.drawn import Held
+from naep_pipeline._core.compiled import Booleans, Floats, Integers
 from naep_pipeline._core.errors import ConvergenceError, InputError
-from naep_pipeline._core.summary import Summarised
 from naep_pipeline._core.weights import relative_weights
 from naep_pipeline.conditioning import ConditioningSet
 from naep_pipeline.data import expand
+from naep_pipeline.data.limits import MAX_QUADRATURE_POINTS
 from naep_pipeline.items import ItemParameters
-from naep_pipeline.latent_regression.effects import Design, Equations
-from naep_pipeline.latent_regression.em import Expectations, Part, PopulationModel
-from naep_pipeline.latent_regression.expectation_propagation import ExpectationPropagation
-from naep_pipeline.latent_regression.laplace import GaussHermite, Laplace
-from naep_pipeline.latent_regression.likelihood import Likelihood
+from naep_pipeline.latent import (
+    ByMoments,
+    ExpectationPropagation,
+    Fit,
+    GaussHermite,
+    Grid,
+    Laplace,
+    LatentModel,
+    Likelihood,
+    Regression,
+    Subtest,
+    choose_grid,
+    fit_by_em,
+)
+from naep_pipeline.latent.likelihood import score_matrix
+from naep_pipeline.latent.populations.regression import Design, RegressionParameters
+from naep_pipeline.latent.posteriors.moments import MomentMethod
+from naep_pipeline.latent.space import INTERPOLATION
 from naep_pipeline.latent_regression.options import PopulationModelOptions
-from naep_pipeline.latent_regression.parameters import Parameters
-from naep_pipeline.latent_regression.posterior import Posterior
-from naep_pipeline.parallel import chunks, map_threads, threads
+from naep_pipeline.latent_regression.result import LatentRegression
+from naep_pipeline.parallel import threads
 
 FEWEST_STUDENTS = 30
-_STUDENTS_A_PIECE = 2_200
-_ROUGH_TOLERANCE = 0.03
-_STEPS_A_ROUND = 40
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class LatentRegression(Summarised):
-    """A converged fit. `trace` holds the length of each EM step; `distance` is how far the optimum may still be."""
-
-    likelihood: Likelihood
-    predictor_names: list[str]
-    model: PopulationModel
-    parameters: Parameters
-    posterior: Expectations
-    equations: Equations
-    iterations: int
-    distance: float
-    trace: tuple[float, ...]
-    held: Held | None
-
-    @property
-    def scales(self) -> list[str]:
-        return self.likelihood.scales
-
-    @property
-    def coefficients(self) -> pd.DataFrame:
-        return pd.DataFrame(self.parameters.coefficients, index=self.predictor_names, columns=self.scales)
-
-    @property
-    def covariance(self) -> pd.DataFrame:
-        """The residual covariance Σ."""
-        return pd.DataFrame(self.parameters.root @ self.parameters.root.T, index=self.scales, columns=self.scales)
-
-    @property
-    def school_variance_ratio(self) -> float:
-        """The schools' covariance as a multiple of Σ; NaN without school effects."""
-        return float(np.exp(self.parameters.log_ratios[1])) if self.model.design.n_schools else np.nan
-
-    def _summary(self) -> str:
-        return f"{', '.join(self.scales)} on {len(self.predictor_names):,} predictors, in {self.iterations} steps"
-
-    def _main_table(self) -> pd.DataFrame:
-        return self.coefficients.rename_axis("predictor").reset_index(allow_duplicates=True)
+_PRIOR_PRECISION = 10.0  # allowed for beside the items' information, in choosing the grid
+_USUAL_POINTS = 1_100  # of a Gauss-Hermite rule, over all dimensions
+_STARTING_CORRELATION = 0.8
 
 
 @threads()
@@ -83,92 +54,127 @@ def fit_latent_regression(
     weights: ArrayLike | None = None,
     schools: ArrayLike | None = None,
     groups: ArrayLike | None = None,
-    start: Parameters | None = None,
+    start: RegressionParameters | None = None,
     direct_ratio: float = 9.0,
 ) -> LatentRegression:
-    """Fit `θ_i ~ N(Γ'x_i + u_school, Σ_i)` with the items held fixed, or raise `ConvergenceError`.
+    """Fit `θ_i ~ N(Γ'x_i + u_school, Σ_i)` to one population's responses, with the items held fixed.
 
     The conditioning set and any Series are matched to `responses` by index, and the results are in its order.
 
-    schools: a label for each student.
-    groups: likewise, the groups that get a covariance matrix of their own, in place of `options.covariance_by`.
-    start: the parameters of the same model on similar data.
-    direct_ratio: an unshrunk coefficient's prior variance over Σ.
+    Parameters
+    ----------
+    responses : DataFrame
+        Scores, with a column for each item, and NaN where the item does not count.
+    parameters : ItemParameters
+        Each of their scales is a dimension of θ.
+    conditioning : ConditioningSet
+        The predictors x.
+    options : PopulationModelOptions, optional
+        The keys of `[conditioning]`.
+    weights : array_like, optional
+        One for each student.
+    schools : array_like, optional
+        A label for each student.
+    groups : array_like, optional
+        Likewise, the groups that get a covariance matrix of their own, in place of `options.covariance_by`.
+    start : RegressionParameters, optional
+        The `parameters` of a fit of the same model to similar data.
+    direct_ratio : float
+        An unshrunk coefficient's prior variance over Σ.
+
+    Returns
+    -------
+    LatentRegression
+
+    Raises
+    ------
+    ConvergenceError
+        If the fit has not converged, or a scale has no residual variance.
+
+    References
+    ----------
+    Mislevy (1991), Psychometrika 56, 177-196. Thomas (1993), Journal of Computational and Graphical Statistics 2,
+    309-322.
     """
     options = options or PopulationModelOptions()
-    students = responses.index
+    students, scales = responses.index, list(dict.fromkeys(parameters.scales))
     conditioning = conditioning.in_order_of(students)
     schools, groups = aligned(schools, students, "schools"), aligned(groups, students, "groups")
     if groups is None and options.covariance_by:
         groups = _covariance_groups(conditioning, options.covariance_by)
-    likelihood = Likelihood.from_responses(responses, parameters)
-    weight = relative_weights(weights, students) * likelihood.answered.any(axis=1)
-    _check_size(likelihood, conditioning, weight)
+    subtests = held_subtests(responses, parameters)
+    posterior = ByMoments(subtests, moment_method(options, len(scales)))
+    weight = relative_weights(weights, students) * posterior.answered.any(axis=1)
+    _check_size(posterior.answered, scales, conditioning, weight)
     school = _codes(schools, len(weight), "school") if schools is not None and options.school_effects else None
-    design = Design(conditioning.predictors, conditioning.n_direct, weight * weight.sum() / (weight @ weight), school)
-    group = np.zeros(len(weight), dtype=np.intp) if groups is None else _codes(groups, len(weight), "group")
-    spreads = conditioning.predictors[:, conditioning.is_group & (options.group_variances and groups is None)]
-    pieces = chunks(len(weight), _STUDENTS_A_PIECE)
-    kernels = list(zip(pieces, map_threads(partial(make_kernel, options, likelihood), pieces), strict=True))
-    model = PopulationModel(design, kernels, group, np.ascontiguousarray(spreads), options.shrinkage, direct_ratio)
+    group = None if groups is None else _codes(groups, len(weight), "group")
+    scales_variance = conditioning.is_group & (options.group_variances and groups is None)
+    predictors = conditioning.predictors
+    design = Design(predictors, conditioning.n_direct, weight, school, group, predictors[:, scales_variance])
 
-    n_scales = len(likelihood.scales)
-    parts: list[Part] = ["each scale", "correlations"]
-    if options.subscales == "joint" or n_scales == 1:
-        parts = ["everything"]
-    now = model.starting_values(n_scales, 0.8 if len(parts) == 1 else 0.0)
+    is_joint = options.subscales == "joint" or len(scales) == 1
+    initial = Regression.starting_values(design, len(scales), _STARTING_CORRELATION if is_joint else 0.0)
     if start is not None:
-        start.require_same_model(now)
-        now = start if len(parts) == 1 else now  # scales that are fitted apart must start uncorrelated
-    trace: list[float] = []
-    for part in parts:
-        now, distance = _converge(model, now, part, options, trace)
-    if now.log_sd.min() < np.log(0.7 * likelihood.spacing):
+        start.require_same_model(initial)
+        initial = start if is_joint else initial  # scales that are fitted apart must start uncorrelated
+    regression = Regression(design, initial, options.shrinkage, direct_ratio)
+    if not is_joint:
+        regression = replace(regression, free="each scale")
+    fit = _run_em(LatentModel(subtests, regression, posterior, weight), options)
+    if not is_joint:
+        fit = _run_em(replace(fit.model, population=replace(fit.model.population, free="correlations")), options, fit)
+
+    log_sd = fit.model.population.parameters.log_sd
+    if log_sd.min() < np.log(0.7 * subtests[0].grid.spacing):
         raise ConvergenceError(
-            f"Scale {likelihood.scales[now.log_sd.argmin()]} has almost no residual variance (an SD of "
-            f"{np.exp(now.log_sd.min()):.2g}). Check the responses, and that no conditioning variable is the score."
+            f"Scale {scales[log_sd.argmin()]} has almost no residual variance (an SD of {np.exp(log_sd.min()):.2g}). "
+            "Check the responses, and that no conditioning variable is the score."
         )
-    assert model.expectations is not None
-    assert model.equations is not None
-    results = model.expectations, model.equations, len(trace), distance, tuple(trace)
-    return LatentRegression(likelihood, conditioning.names, model, now, *results, conditioning.held)
+    return LatentRegression(scales, conditioning.names, fit, conditioning.held)
 
 
-def make_kernel(options: PopulationModelOptions, likelihood: Likelihood, rows: slice) -> Posterior:
-    if options.posterior == "gauss-hermite":
-        return GaussHermite(likelihood, rows, options.nodes)
-    return (Laplace if options.posterior == "laplace" else ExpectationPropagation)(likelihood, rows)
+def held_subtests(responses: pd.DataFrame, parameters: ItemParameters) -> list[Subtest]:
+    """Each scale's items and responses, on one grid that suits the best measured student."""
+    scores, by_scale = score_matrix(responses, parameters.names), parameters.by_scale()
+    likelihoods = [
+        Likelihood.pack(scores[parameters.scales == scale], items.max_score, items.names, responses.index)
+        for scale, items in by_scale.items()
+    ]
+    information = np.zeros((len(responses), 17), dtype=np.float32)
+    for likelihood, items in zip(likelihoods, by_scale.values(), strict=True):
+        of_items = items.information(np.linspace(-4, 4, information.shape[1])).astype(np.float32)
+        whatever_the_score = np.repeat(of_items[:, None], items.max_score.max() + 1, axis=1)
+        likelihood.student_sums(likelihood.pattern_sums(whatever_the_score), out=information)
+    low, high = np.clip([parameters.b.min() - 3, parameters.b.max() + 3], [-15, 6], [-6, 15])
+    grid = choose_grid((low, high), information.max(initial=0) + _PRIOR_PRECISION, INTERPOLATION)
+    return [Subtest(own, items.coefficients, grid) for own, items in zip(likelihoods, by_scale.values(), strict=True)]
 
 
-def _converge(
-    model: PopulationModel, now: Parameters, part: Part, options: PopulationModelOptions, trace: list[float]
-) -> tuple[Parameters, float]:
-    """A rough round and then fine ones, each with the direct contrasts' information worked out afresh."""
+def moment_method(options: PopulationModelOptions, n_scales: int) -> Callable[[Grid, Booleans], MomentMethod]:
+    """The method that `options.posterior` names. A Gauss-Hermite rule beyond the limit is refused."""
+    if options.posterior != "gauss-hermite":
+        return Laplace if options.posterior == "laplace" else ExpectationPropagation
+    nodes = options.nodes or int(np.clip(_USUAL_POINTS ** (1 / n_scales), 3, 21))
+    if nodes**n_scales > MAX_QUADRATURE_POINTS:
+        raise InputError(
+            f"gauss-hermite with {nodes} nodes on {n_scales} scales needs {nodes**n_scales:,} points; the limit "
+            f'is {MAX_QUADRATURE_POINTS:,}. Lower [conditioning] nodes, or use posterior = "ep".'
+        )
+    return partial(GaussHermite, nodes=nodes)
 
-    def update(point: Floats) -> tuple[Floats, float]:
-        try:
-            step = model.step(now.with_values(point), part).flatten() - point
-        except np.linalg.LinAlgError:  # a leap too far, which is then refused
-            step = np.full(len(point), np.nan)
-        trace.append(float(np.linalg.norm(step)))
-        return step, -np.log(trace[-1] + 1e-300)
 
-    tolerance = _ROUGH_TOLERANCE
-    while True:
-        model.correction = None
-        most = min(_STEPS_A_ROUND, options.max_iterations - len(trace))
-        with np.errstate(all="ignore"):
-            found = find_fixed_point(update, now.flatten(), tolerance=tolerance, max_iterations=most, slack=0.7)
-        now = now.with_values(found.point)
-        if found.converged and tolerance == options.tolerance:
-            return now, found.distance
-        if len(trace) >= options.max_iterations or not np.isfinite(found.distance):
-            raise ConvergenceError(
-                f"The population model had not converged after {len(trace)} steps (still moving by "
-                f"{found.distance:.2g}), so no tables were made. Raise [conditioning] max_iterations, "
-                'use posterior = "ep", or use fewer variables or subscales.'
-            )
-        tolerance = options.tolerance
+def _run_em(
+    model: LatentModel[Regression], options: PopulationModelOptions, after: Fit[Regression] | None = None
+) -> Fit[Regression]:
+    used, trace = (after.iterations, after.trace) if after else (0, ())
+    fit = fit_by_em(model, tolerance=options.tolerance, max_iterations=options.max_iterations - used)
+    if not fit.converged:
+        raise ConvergenceError(
+            f"The population model had not converged after {used + fit.iterations} steps (still moving by "
+            f"{fit.distance:.2g}), so no tables were made. Raise [conditioning] max_iterations, "
+            'use posterior = "ep", or use fewer variables or subscales.'
+        )
+    return replace(fit, iterations=used + fit.iterations, trace=(*trace, *fit.trace))
 
 
 def _covariance_groups(conditioning: ConditioningSet, variable: str) -> Integers:
@@ -184,14 +190,14 @@ def _codes(labels: ArrayLike, n_students: int, kind: str) -> Integers:
     return codes
 
 
-def _check_size(likelihood: Likelihood, conditioning: ConditioningSet, weights: Floats) -> None:
+def _check_size(answered: Booleans, scales: list[str], conditioning: ConditioningSet, weights: Floats) -> None:
     if len(conditioning.predictors) != len(weights):
         raise InputError(
             f"The conditioning set has {len(conditioning.predictors)} students and the responses {len(weights)}. "
             "Build both from the same rows."
         )
-    counts = likelihood.answered[weights > 0].sum(axis=0)
-    check_responders(int(counts.min()), likelihood.scales[counts.argmin()], conditioning.n_direct)
+    counts = answered[weights > 0].sum(axis=0)
+    check_responders(int(counts.min()), scales[counts.argmin()], conditioning.n_direct)
 
 
 def check_responders(count: int, scale: str, n_direct: int) -> None:

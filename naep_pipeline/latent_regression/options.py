@@ -8,6 +8,8 @@ from naep_pipeline.conditioning.options import ConditioningOptions
 
 
 class PopulationModelOptions(ConditioningOptions):
+    """The keys of `[conditioning]`: those of the conditioning set, and those of the latent regression."""
+
     posterior: Literal["ep", "laplace", "gauss-hermite"] = Field(
         default="ep", description="The method for each student's posterior moments."
     )

@@ -23,5 +23,6 @@ class ScoreOptions(Options):
 
     @property
     def range(self) -> tuple[float, float]:
-        reach = 6 * max(self.prior_sd, 1)
-        return self.bounds or (self.prior_mean - reach, self.prior_mean + reach)
+        """The `bounds` or, by default, six prior SDs on each side of the prior mean."""
+        half_width = 6 * max(self.prior_sd, 1)
+        return self.bounds or (self.prior_mean - half_width, self.prior_mean + half_width)

@@ -13,11 +13,11 @@ from naep_pipeline.conditioning import ConditioningSet
 from naep_pipeline.data import Assessment
 from naep_pipeline.estimation import Refits, Tables
 from naep_pipeline.imputation import ScaleOptions, to_reporting_scale
-from naep_pipeline.imputation.draws import draw_sets
+from naep_pipeline.imputation.draws import draw_smoothly
 from naep_pipeline.imputation.impute import condition, fit_model, jurisdiction_seed
 from naep_pipeline.items import ItemParameters
+from naep_pipeline.latent.populations.regression import RegressionParameters as Parameters
 from naep_pipeline.latent_regression import PopulationModelOptions
-from naep_pipeline.latent_regression.parameters import Parameters
 from naep_pipeline.linking import link_constants
 from naep_pipeline.parallel import map_tasks, map_threads, threads
 from naep_pipeline.total_error.item_groups import item_groups
@@ -94,8 +94,7 @@ class _Analysis:
                 fit = fit_model(
                     assessment.select(rows), items, conditioning, self.model, weights=weight[rows], start=start
                 )
-                rng = np.random.default_rng(jurisdiction_seed(self.seed, place))
-                drawn = draw_sets(fit, np.zeros(count), "smooth", rng)[0]
+                drawn = draw_smoothly(fit, count, seed=jurisdiction_seed(self.seed, place))
                 for scale, values in zip(fit.scales, drawn, strict=True):
                     theta.setdefault(scale, np.empty((len(assessment), count)))[rows] = values
         except InputError as error:

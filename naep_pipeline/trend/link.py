@@ -1,7 +1,7 @@
 """One year's items and reporting scales, from its responses and the year before it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -9,9 +9,10 @@ import pandas as pd
 from naep_pipeline._core.compiled import Floats
 from naep_pipeline._core.errors import InputError
 from naep_pipeline._core.summary import Summarised
-from naep_pipeline._core.weights import relative_weights
-from naep_pipeline.calibration import Calibration, CalibrationOptions, calibrate
-from naep_pipeline.data import ALL, Assessment
+from naep_pipeline.calibration import Calibration, CalibrationOptions
+from naep_pipeline.calibration.calibrate import calibrate_assessment
+from naep_pipeline.calibration.concurrent import calibrate_concurrently
+from naep_pipeline.data import Assessment
 from naep_pipeline.imputation import ScaleOptions
 from naep_pipeline.imputation.reporting_scale import mean_and_sd
 from naep_pipeline.items import ItemParameters
@@ -21,7 +22,6 @@ from naep_pipeline.linking.checks import drift, weaknesses
 from naep_pipeline.linking.jackknife import leave_out, multiplier
 from naep_pipeline.parallel import threads
 
-_EARLIER = "the earlier year's "
 _PLOTTED = np.linspace(-3, 3, 13)
 
 
@@ -86,7 +86,7 @@ def link_year(
     names = list(dict.fromkeys([*scales, *(assessment.supplied_values or assessment.items["scale"])]))
     if options.method == "equivalent-samples":
         matched = {name: earlier.published(name) for name in names}
-        own = None if assessment.supplied_values else _calibrate_year(assessment, calibration)
+        own = None if assessment.supplied_values else calibrate_assessment(assessment, calibration)
         return YearLink(own, {name: defined(name, mean=mean, sd=sd) for name, (mean, sd) in matched.items()})
     if assessment.supplied_values or earlier.calibration is None:
         # Supplied values are on the scale of the earlier year's file, which a change of mode may have moved.
@@ -95,7 +95,7 @@ def link_year(
         return YearLink(None, {name: defined(name, slope=a, intercept=b) for name, (a, b) in kept.items()})
 
     separate, quick = options.method in METHODS, calibration.model_copy(update={"standard_errors": False})
-    own = final = _calibrate_year(assessment, calibration if separate else quick)
+    own = final = calibrate_assessment(assessment, calibration if separate else quick)
     target = earlier.calibration.parameters
     if options.method == "concurrent" and not earlier.alone:
         target = _calibrate_earlier(earlier.assessment, quick).parameters
@@ -110,7 +110,7 @@ def link_year(
         for name, (slope, intercept) in zip(names, lines, strict=True):
             constants[name] = constants[name][0] * slope, constants[name][0] * intercept + constants[name][1]
     elif options.method == "fixed":
-        final = _calibrate_year(assessment, calibration, target)
+        final = calibrate_assessment(assessment, calibration, fixed=target)
     else:
         final, constants = _concurrent(earlier, assessment, list(target.names), calibration)
     reporting = {name: defined(name, slope=constants[name][0], intercept=constants[name][1]) for name in names}
@@ -128,14 +128,9 @@ def anchor_units(assessment: Assessment, column: str | None) -> dict[str, str]:
     return assessment.items.set_index("item")[column].dropna().astype(str).to_dict() if column else {}
 
 
-def _calibrate_year(year: Assessment, options: CalibrationOptions, fixed: ItemParameters | None = None) -> Calibration:
-    students = {"weights": year.sample.weight, "populations": year.jurisdiction}
-    return calibrate(year.calibration_responses, year.items, options, fixed=fixed, **students)
-
-
 def _calibrate_earlier(year: Assessment, options: CalibrationOptions) -> Calibration:
     try:
-        return _calibrate_year(year, options.model_copy(update={"informative": None}))
+        return calibrate_assessment(year, options.model_copy(update={"informative": None}))
     except InputError as error:
         remedy = 'With [trend] method = "fixed", the earlier year is not calibrated again.'
         raise type(error)(f"In calibrating the earlier year again: {error}\n{remedy}") from None
@@ -181,40 +176,10 @@ def _concurrent(
     earlier: EarlierYear, later: Assessment, anchors: list[str], options: CalibrationOptions
 ) -> tuple[Calibration, dict[str, Line]]:
     """Calibrate both years together. The constants give the earlier year its published mean and SD again."""
-    before = earlier.assessment
-    names = {name: name if name in anchors else _EARLIER + name for name in before.items["item"]}
-    responses = pd.concat([before.calibration_responses.rename(columns=names), later.calibration_responses])
-    items = pd.concat([later.items, before.items.assign(item=list(names.values()))]).drop_duplicates("item")
-    # Each year counts by its number of students, whatever the unit of its weights.
-    weights = np.concatenate([relative_weights(year.sample.weight, year.students.index) for year in (before, later)])
-    old, new = (
-        np.full(len(year), ALL, object) if options.populations == "pooled" else np.asarray(year.jurisdiction, object)
-        for year in (before, later)
-    )
-    apart = options.model_copy(update={"populations": "jurisdiction"})
-    both = calibrate(responses, items, apart, weights=weights, populations=np.concatenate([_EARLIER + old, new]))
-
-    theta = earlier.redraw(replace(both.parameters.select(names.values()), names=np.array(list(names), object)))
+    items, calibration = calibrate_concurrently(earlier.assessment, later, anchors, options)
     constants = {}
-    for scale, values in theta.items():
-        (published_mean, published_sd), (mean, sd) = earlier.published(scale), mean_and_sd(values, before.sample.weight)
+    for scale, theta in earlier.redraw(items).items():
+        published_mean, published_sd = earlier.published(scale)
+        mean, sd = mean_and_sd(theta, earlier.assessment.sample.weight)
         constants[scale] = published_sd / sd, published_mean - published_sd / sd * mean
-    return _later_part(both, len(later.items)), constants
-
-
-def _later_part(both: Calibration, count: int) -> Calibration:
-    """The first `count` items, and the later year's populations."""
-    parameters, fits = both.parameters[:count], {}
-    for scale in dict.fromkeys(parameters.scales):
-        fit = both.fits[scale]
-        later = np.array([not label.startswith(_EARLIER) for label in fit.populations])
-        own = np.isin(fit.estimated[:, 0], parameters.names)
-        fits[scale] = replace(
-            fit,
-            populations=fit.populations[later],
-            share=fit.share[later] / fit.share[later].sum(),
-            density=fit.density[later],
-            estimated=fit.estimated[own],
-            covariance=None if fit.covariance is None else fit.covariance[np.ix_(own, own)],
-        )
-    return replace(both, parameters=parameters, is_fixed=both.is_fixed[:count], fits=fits)
+    return calibration, constants

@@ -23,8 +23,7 @@ from naep_pipeline.imputation import COMPOSITE
 from naep_pipeline.imputation.impute import conditioning_of
 from naep_pipeline.imputation.reporting_scale import check_scales, composite_count
 from naep_pipeline.imputation.scale_checks import check_anchored, check_scale_names
-from naep_pipeline.latent_regression.fit import FEWEST_STUDENTS, check_responders
-from naep_pipeline.latent_regression.laplace import nodes_per_scale
+from naep_pipeline.latent_regression.fit import FEWEST_STUDENTS, check_responders, moment_method
 from naep_pipeline.review import check_review
 from naep_pipeline.runs.run import Run, load_run
 from naep_pipeline.spec import Spec, SpecSource, load_spec
@@ -172,8 +171,7 @@ def _check_population_models(spec: Spec, assessment: Assessment) -> None:
         most_direct, most_contrasts = (_most_contrasts(assessment, terms) for terms in (direct, direct + other))
         if options.covariance_by:
             expand(options.covariance_by, assessment.students.columns, "[conditioning] covariance_by")
-        if options.posterior == "gauss-hermite":
-            nodes_per_scale(options.nodes, len(answered))
+        moment_method(options, len(answered))
     for name, rows in assessment.jurisdictions().items():
         count, scale = min((int(took[rows].sum()), scale) for scale, took in answered.items())
         place = "The sample" if name == ALL else f"Jurisdiction {name}"

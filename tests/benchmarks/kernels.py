@@ -6,14 +6,15 @@ job that cannot be avoided.
 
 import numpy as np
 
-from naep_pipeline.calibration.patterns import Patterns
 from naep_pipeline.conditioning.reduction import principal_axes
 from naep_pipeline.data import DesignOptions
 from naep_pipeline.estimation import ReportOptions, estimate
 from naep_pipeline.imputation import draw_plausible_values
-from naep_pipeline.imputation.draws import PROPOSALS
 from naep_pipeline.imputation.impute import condition, fit_model
 from naep_pipeline.items import ItemParameters
+from naep_pipeline.latent import Grid, Likelihood, OnGrid, Subtest
+from naep_pipeline.latent.posteriors.grid import GridPrior
+from naep_pipeline.latent.posteriors.sampling import PROPOSALS
 from naep_pipeline.latent_regression import PopulationModelOptions
 from naep_pipeline.parallel import threads
 from naep_pipeline.simulation import SimulationOptions, draw_sample, make_items, make_population
@@ -37,7 +38,7 @@ def measure():
         "Expectation propagation": _propagation(fit, flops),
         "Drawing plausible values": (
             lambda: draw_plausible_values(fit),
-            best_of(3, lambda: rng.standard_normal(N * VALUES * (SCALES + PROPOSALS * (SCALES + 4)))),
+            best_of(3, lambda: rng.standard_normal(N * VALUES * (SCALES + PROPOSALS * (SCALES + 5)))),
             "making its random numbers",
         ),
         "Tables": _tables(data, rng),
@@ -58,25 +59,21 @@ def _e_step(items, rng, flops):
     """A multiplication and an addition for each node of each bundle, and four more operations a node."""
     items = items[:60]
     scores = np.ascontiguousarray(items.simulate(rng.standard_normal(N), rng).T)
-    patterns = Patterns.pack(scores, items.max_score, items.names)
-    arguments = (
-        items.probabilities(np.linspace(-5, 5, NODES)),
-        np.full((1, NODES), 1 / NODES),
-        np.zeros(N, int),
-        np.ones(N),
-    )
-    work = NODES * (2 * np.count_nonzero(patterns.codes) + 4 * N)
-    return lambda: patterns.expected_counts(*arguments), work / flops, "its arithmetic at peak rate"
+    likelihood = Likelihood.pack(scores, items.max_score, items.names, range(N))
+    subtest = Subtest(likelihood, items.coefficients, Grid(np.linspace(-5, 5, NODES)))
+    arguments = [subtest], GridPrior(np.full((1, NODES), 1 / NODES), np.zeros(N, int)), np.ones(N)
+    work = NODES * (2 * np.count_nonzero(likelihood.patterns) + 4 * N)
+    return lambda: OnGrid().expect(*arguments), work / flops, "its arithmetic at peak rate"
 
 
 def _propagation(fit, flops):
     """One sweep: about 11 operations a node, out to six SDs of the posterior; and the K × K updates."""
     seen = fit.posterior
-    nodes = 12 * np.sqrt(np.einsum("ikk->ik", seen.covariance)).sum() / fit.likelihood.spacing
+    nodes = 12 * np.sqrt(np.einsum("ikk->ik", seen.covariance)).sum() / fit.em.model.subtests[0].grid.spacing
     work = 11 * nodes + N * 8 * SCALES**3
 
     def sweep():
-        return [kernel.moments(seen.prior.select(rows)) for rows, kernel in fit.model.kernels]
+        return [kernel.moments(fit.prior.select(rows)) for rows, kernel in fit.em.model.posterior.pieces]
 
     return sweep, work / flops, "its arithmetic at peak rate"
 

@@ -45,7 +45,7 @@ def _step_seconds(spec):
     run = naep_pipeline.run(spec)
     data, items, model = run.assessment, run.calibration.parameters, run.spec.conditioning
     conditioning = condition(data, items, model, run.spec.key_terms(data))
-    steps = fit_model(data, items, conditioning, model).iterations
+    steps = fit_model(data, items, conditioning, model).em.iterations
     return best_of(3, lambda: fit_model(data, items, conditioning, model)) / steps
 
 

@@ -3,13 +3,11 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.special import logsumexp
 
 from naep_pipeline import ConvergenceError, InputError
 from naep_pipeline.calibration import CalibrationOptions, calibrate
-from naep_pipeline.calibration.patterns import Patterns
-from naep_pipeline.calibration.populations import moments
 from naep_pipeline.items import MODELS
+from naep_pipeline.latent.populations.groups import moments
 from naep_pipeline.parallel import threads
 from tests.calibration.simulated import answer, draw_items, table_of
 
@@ -20,29 +18,6 @@ MIXED = ["2PL", "3PL", "GPCM", "GRM"]
 @pytest.fixture
 def rng():
     return np.random.default_rng(3)
-
-
-@given(st.integers(0, 10**6), st.integers(1, 150), st.integers(1, 300), st.floats(0, 0.9))
-def test_expected_counts_match_a_plain_e_step(seed, n_items, n, missing):
-    rng = np.random.default_rng(seed)
-    items = draw_items(list(rng.choice(list(MODELS), n_items)), rng)
-    scores = items.simulate(rng.standard_normal(n), rng)
-    scores[(rng.random(scores.shape) < 0.1) & (items.max_score == 1)] = 0.25
-    scores[rng.random(scores.shape) < missing] = np.nan
-    grid, group, weights = np.linspace(-4, 4, 17), rng.integers(2, size=n), rng.uniform(0.2, 3, n)
-    density, probability = rng.dirichlet(np.ones(17), 2), items.probabilities(grid)
-
-    credit = np.fmax(1 - np.abs(scores[:, :, None] - np.arange(probability.shape[1])), 0)
-    joint = np.einsum("ijk,jkq->iq", credit, items.log_probabilities(grid)) + np.log(density[group])
-    marginal, counted = logsumexp(joint, axis=1), weights * ~np.isnan(scores).all(axis=1)
-    posterior = np.exp(joint - marginal[:, None])
-
-    patterns = Patterns.pack(np.ascontiguousarray(scores.T), items.max_score, items.names)
-    by_item, by_population, log_likelihood = patterns.expected_counts(probability, density, group, weights)
-    np.testing.assert_allclose(by_item, np.einsum("ijk,iq,i->jkq", credit, posterior, weights), atol=1e-9)
-    np.testing.assert_allclose(by_population, (np.eye(2)[group].T * counted) @ posterior, atol=1e-9)
-    np.testing.assert_allclose(patterns.posterior(probability, density, group), posterior, atol=1e-9)
-    assert log_likelihood == pytest.approx(marginal @ counted, abs=1e-7)
 
 
 def test_several_populations_are_recovered_with_honest_errors(rng):
@@ -107,7 +82,7 @@ def test_weights_act_as_copies_in_any_unit(rng):
     table = table_of(items).replace("3PL", "2PL")
     weighted = calibrate(responses, table, options, weights=1000 * copies).parameters
     copied = calibrate(responses.loc[responses.index.repeat(copies)], table, options).parameters
-    np.testing.assert_allclose(weighted.coefficients, copied.coefficients, atol=1e-5)
+    np.testing.assert_allclose(weighted.coefficients.values, copied.coefficients.values, atol=1e-5)
 
 
 def test_a_thousand_items_do_not_underflow(rng):

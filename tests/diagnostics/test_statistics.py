@@ -8,6 +8,7 @@ from naep_pipeline.data import Columns, DesignOptions, ScoringOptions, build_ass
 from naep_pipeline.diagnostics import DiagnosticOptions, diagnose
 from naep_pipeline.diagnostics.classical import Takers, item_statistics
 from naep_pipeline.items import MODELS
+from tests.brute_force import log_likelihoods
 from tests.calibration.simulated import answer, draw_items, mirt_case, table_of
 
 
@@ -116,7 +117,10 @@ def test_classical_statistics_rmsd_and_q3_match_plain_twins():
     assert tables["blocks"]["alpha"][0] == pytest.approx(8 / 7 * (1 - c.trace() / c.sum()))
 
     scale, x = fit.fits["theta"], x.to_numpy()
-    curves, posterior = fit.parameters.expected_scores(scale.grid), np.exp(fit.parameters.log_likelihood(x, scale.grid))
+    curves, posterior = (
+        fit.parameters.expected_scores(scale.grid),
+        np.exp(log_likelihoods(fit.parameters, x, scale.grid)),
+    )
     posterior *= scale.density / (posterior @ scale.density.T)
     at_node = w @ posterior
     rmsd = np.sqrt(((x.T * w) @ posterior / at_node - curves) ** 2 @ at_node / w.sum())

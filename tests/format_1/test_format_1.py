@@ -43,7 +43,7 @@ def test_a_run_opens_whole_and_saves_in_todays_format(saved, name):
     assert [earlier.spec.year for earlier in run.earlier_runs] == [2022] * (name == "trend")
     np.testing.assert_allclose(run.tabulate()["estimates"]["se"], run.latest("estimates")["se"], rtol=1e-9)
     parameters = ItemParameters.from_frame(read_table(saved / name / "tables/item_parameters.csv"))
-    np.testing.assert_array_equal(parameters.coefficients, run.calibration.parameters.coefficients)
+    np.testing.assert_array_equal(parameters.coefficients.values, run.calibration.parameters.coefficients.values)
 
     run.save(saved / name)
     again = naep_pipeline.load_run(saved / name)

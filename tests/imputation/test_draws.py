@@ -14,10 +14,10 @@ from naep_pipeline.imputation import (
     to_reporting_scale,
 )
 from naep_pipeline.imputation.impute import condition, fit_model
-from naep_pipeline.imputation.skew import TILT_GRID, log_tilts
+from naep_pipeline.imputation.skew import SKEW_GRID, log_skew_ratios
 from naep_pipeline.items import ItemParameters
+from naep_pipeline.latent.populations.regression.effects import Equations
 from naep_pipeline.latent_regression import PopulationModelOptions
-from naep_pipeline.latent_regression.effects import Equations
 from naep_pipeline.simulation import SimulationOptions, draw_sample, make_items, make_population
 from tests.brute_force import posterior_moments
 
@@ -32,14 +32,14 @@ def short_test(state):
 
 
 @pytest.mark.parametrize("kind", ["posterior", "normal"])
-def test_draws_have_the_posteriors_moments(short_test, kind, monkeypatch):
+def test_draws_have_the_posteriors_moments(short_test, state, kind, monkeypatch):
     held = short_test.parameters
     monkeypatch.setattr(Equations, "draw", lambda *_: (0 * held.coefficients, 0 * held.school_effects))
-    variances = short_test.posterior.prior.covariance, held.log_spreads
-    monkeypatch.setattr(short_test.model, "draw_variances", lambda *_: variances)
+    variances = short_test.prior.covariance, held.variance_coefficients
+    monkeypatch.setattr("naep_pipeline.imputation.draws.draw_variances", lambda *_: variances)
     options = PlausibleValueOptions(count=500, draws=kind, skewed_residuals=False)
     theta = np.concatenate([draw_plausible_values(short_test, options, seed=seed) for seed in range(3)], axis=2).T
-    mean, variance, skew = posterior_moments(short_test, range(300), points=2**12)
+    mean, variance, skew, _ = posterior_moments(short_test, state.items[::2], range(300), points=2**12)
     assert np.sqrt(np.mean((theta.mean(axis=0) - mean) ** 2 / variance * len(theta))) < 1.1  # 1 is pure chance
     assert np.mean(theta.var(axis=0) / variance) == pytest.approx(1, abs=0.012 if kind == "normal" else 0.005)
     slope = np.polyfit(skew.ravel(), stats.skew(theta).ravel(), 1)[0]
@@ -49,15 +49,24 @@ def test_draws_have_the_posteriors_moments(short_test, kind, monkeypatch):
 def test_coefficient_draws_match_the_exact_information(state):
     model = PopulationModelOptions(school_effects=False, group_variances=False)
     fit = fit_model(state.assessment, state.items, condition(state.assessment, state.items, model, ["SEX"]), model)
-    rng, design = np.random.default_rng(0), fit.model.design
-    drawn = np.cov([fit.equations.draw(rng)[0].ravel() for _ in range(4000)], rowvar=False)
-    exact = np.einsum("i,ip,iq,ikl->pkql", design.weights, *[design.predictors] * 2, fit.posterior.information)
+    rng, design, step = np.random.default_rng(0), fit.design, fit.em.population_step
+    drawn = np.cov([step.equations.draw(rng)[0].ravel() for _ in range(4000)], rowvar=False)
+    exact = np.einsum("i,ip,iq,ikl->pkql", design.weights, *[design.predictors] * 2, step.scores.information)
     np.testing.assert_allclose(np.linalg.eigvals(drawn @ exact.reshape(6, 6)).real, 1, atol=0.12)
 
 
-def test_the_skew_normal_tilt_has_the_moments_asked_for():
-    density = np.exp(log_tilts(np.array([-0.9, 0.0, 0.4])) - TILT_GRID**2 / 2)
-    moments = density @ TILT_GRID[:, None] ** [1, 2, 3] / density.sum(axis=1, keepdims=True)
+def test_a_small_change_of_the_items_changes_few_values(state):
+    """A trend's link draws the earlier year again under new items, and counts on the same random numbers."""
+    first, second = (
+        impute(state.assessment, items, MODEL).theta["number"]
+        for items in (state.items, state.items.transform(1, 1e-3))
+    )
+    assert np.mean(np.abs(second - first) > 0.01) < 0.01
+
+
+def test_the_skew_normal_has_the_moments_asked_for():
+    density = np.exp(log_skew_ratios(np.array([-0.9, 0.0, 0.4])) - SKEW_GRID.axis**2 / 2)
+    moments = density @ SKEW_GRID.axis[:, None] ** [1, 2, 3] / density.sum(axis=1, keepdims=True)
     np.testing.assert_allclose(moments, [[0, 1, -0.9], [0, 1, 0], [0, 1, 0.4]], atol=1e-4)
 
 

@@ -7,7 +7,7 @@ from scipy.special import expit, softmax
 
 from naep_pipeline import InputError
 from naep_pipeline.items import MODELS, ItemParameters
-from naep_pipeline.items.models import category_curves
+from naep_pipeline.items.coefficients import Coefficients
 
 THETA = np.linspace(-4, 4, 9)
 
@@ -49,13 +49,12 @@ def test_curves_slopes_and_information_match_the_formulas(row):
 
 @given(rows())
 def test_gradients_match_differences(row):
-    item = parse(row)
-    gradient = item.curves(THETA, gradients=True)[1][0]
+    item = parse(row).coefficients
+    item = Coefficients(np.insert(item.values, 1, 0.4, axis=1), item.max_score, item.adjacent, 2)  # a cross-loading
+    nodes = np.array([THETA, np.cos(THETA)])
+    gradient = item.curves(nodes, gradients=True).gradient[0]
     for u, nudge in enumerate(1e-6 * np.eye(len(gradient))):
-        up, down = (
-            category_curves(item.coefficients + move, item.max_score, item.adjacent, THETA)[0]
-            for move in (nudge, -nudge)
-        )
+        up, down = (item.with_values(item.values + move).curves(nodes).probability for move in (nudge, -nudge))
         np.testing.assert_allclose(gradient[u], (up - down)[0] / 2e-6, atol=1e-8)
 
 
@@ -71,13 +70,6 @@ def test_export_and_change_of_metric_keep_the_probabilities(row, slope, intercep
 def test_worked_gpcm_value():
     item = parse({"item": "x", "a": 0.55, "b": 1.46, "d1": 0.04, "d2": 0.41, "d3": -0.45})
     np.testing.assert_allclose(item.probabilities(0.7).ravel(), [0.500899, 0.255495, 0.184188, 0.059418], atol=1e-6)
-
-
-def test_fractional_credit_enters_as_a_power():
-    items = parse({"item": "x", "a": 1, "b": 0, "c": 0.2}, {"item": "y", "a": 1, "b": 1, "c": 0})
-    p = items.probabilities(THETA)[0, 1]
-    found = items.log_likelihood(np.array([[0.25, np.nan]]), THETA)[0]
-    np.testing.assert_allclose(found, 0.25 * np.log(p) + 0.75 * np.log(1 - p))
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import optimize
+from scipy import optimize, stats
 
 from naep_pipeline import ConvergenceError, InputError
 from naep_pipeline.conditioning import ConditioningOptions, build_conditioning_set
@@ -13,9 +13,8 @@ from naep_pipeline.imputation import draw_plausible_values
 from naep_pipeline.imputation.impute import condition, fit_model
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.latent_regression import PopulationModelOptions, fit_latent_regression
-from naep_pipeline.latent_regression.fit import make_kernel
 from naep_pipeline.simulation import SimulationOptions, make_items
-from tests.brute_force import kernel_errors, log_likelihood, posterior_moments
+from tests.brute_force import kernel_errors, log_likelihood, make_kernel, posterior_moments
 
 PLAIN = {"shrinkage": False, "school_effects": False, "group_variances": False}
 
@@ -50,13 +49,14 @@ def fit(state):
     return fit_state(state)
 
 
-def test_kernels_match_brute_force(fit):
-    truth = posterior_moments(fit, range(100))
+def test_kernels_match_brute_force(fit, state):
+    truth = posterior_moments(fit, state.items, range(100))
     for name in ("ep", "gauss-hermite", "laplace"):
-        kernel = make_kernel(PopulationModelOptions(posterior=name), fit.likelihood, slice(0, 100))
-        mean_error, variance_error = kernel_errors(kernel, fit, 100, truth)
+        kernel = make_kernel(name, fit, 100)
+        mean_error, variance_error, log_marginal_error = kernel_errors(kernel, fit, 100, truth)
+        assert log_marginal_error < 0.01
         if name == "laplace":  # an expansion, whose error grows as tests shorten: it must remove most of the mode's
-            assert mean_error < np.sqrt(np.mean((kernel._mode - truth[0]) ** 2)) / 4
+            assert mean_error < np.sqrt(np.mean((kernel.mode - truth[0]) ** 2)) / 4
         else:
             assert mean_error < 0.001
             assert variance_error < 0.01
@@ -90,6 +90,10 @@ def test_one_scale_maximises_the_penalised_marginal_likelihood():
 
     best = optimize.minimize(loss, np.zeros(3)).x
     np.testing.assert_allclose([*result.parameters.coefficients[:, 0], *result.parameters.log_sd], best, atol=1e-4)
+    density = stats.norm.pdf(grid, result.prior.mean, np.exp(result.parameters.log_sd))
+    marginals = np.trapezoid(likelihood * density, grid)
+    assert result.log_likelihood == pytest.approx(weights @ np.log(marginals) / weights.mean(), abs=1e-3)
+    assert result.em.trace[-1] == result.log_likelihood
 
 
 @pytest.mark.parametrize("correlation", [0.0, 0.6, 0.97, 0.9999])
@@ -98,7 +102,7 @@ def test_the_optimum_is_the_same_from_any_start_and_near_the_truth(correlation):
     group = rng.integers(2, size=3000)
     responses, items = simulate(0.4 * group[:, None] + 0.8 * equicorrelated(correlation, 3000, 3, rng), 10)
     first = fit_latent_regression(responses, items, by_group(group))
-    elsewhere = replace(first.parameters, angles=np.full(3, -0.2), log_sd=np.full(3, 0.4))
+    elsewhere = replace(first.parameters, correlation_terms=np.full(3, -0.2), log_sd=np.full(3, 0.4))
     second = fit_latent_regression(responses, items, by_group(group), start=elsewhere)
     np.testing.assert_allclose(second.covariance, first.covariance, atol=5e-5)
     sd = np.sqrt(np.diag(first.covariance))
@@ -114,7 +118,7 @@ def test_school_effects_and_group_variances_are_recovered():
     responses, items = simulate(theta, 12)
     result = fit_latent_regression(responses, items, by_group(group), schools=school)
     assert result.school_variance_ratio * np.diag(result.covariance).mean() == pytest.approx(0.16, abs=0.03)
-    assert np.exp(result.parameters.log_spreads[0] / 2) == pytest.approx(1 / 0.7, rel=0.05)
+    assert np.exp(result.parameters.variance_coefficients[0] / 2) == pytest.approx(1 / 0.7, rel=0.05)
 
 
 def test_each_group_can_have_its_own_correlation():
@@ -122,7 +126,7 @@ def test_each_group_can_have_its_own_correlation():
     group = np.arange(6000) % 2
     theta = np.where(group[:, None], equicorrelated(0.3, 6000, 2, rng), equicorrelated(0.85, 6000, 2, rng))
     responses, items = simulate(theta, 15)
-    covariance = fit_latent_regression(responses, items, by_group(group), groups=group).posterior.prior.covariance
+    covariance = fit_latent_regression(responses, items, by_group(group), groups=group).prior.covariance
     np.testing.assert_allclose(
         covariance[:, 0, 1] / np.sqrt(covariance[:, 0, 0] * covariance[:, 1, 1]), [0.85, 0.3], atol=0.05
     )

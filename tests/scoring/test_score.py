@@ -12,6 +12,7 @@ from naep_pipeline.calibration import calibrate
 from naep_pipeline.cli import app
 from naep_pipeline.items import MODELS, ItemParameters
 from naep_pipeline.scoring import ScoreOptions, errors_from, score
+from tests.brute_force import log_likelihoods
 from tests.calibration.simulated import answer, draw_items, table_of
 
 METHODS = ["ml", "wl", "eap", "map"]
@@ -40,7 +41,7 @@ def test_scores_match_direct_search_and_integration(seed, method):
     found = score(responses, items, ScoreOptions(method=method, prior_mean=0.3, prior_sd=0.9, bounds=(-6, 6))).iloc[0]
 
     def height(theta):
-        value = items.log_likelihood(responses.to_numpy(), theta)[0]
+        value = log_likelihoods(items, responses.to_numpy(), theta)[0]
         if method == "wl":
             return value + np.log(items[1:].information(theta).sum(axis=0)) / 2
         return value - (method != "ml") * ((theta - 0.3) / 0.9) ** 2 / 2

@@ -15,9 +15,9 @@ from naep_pipeline._core.errors import InputError
 from naep_pipeline._core.options import Options
 from naep_pipeline.calibration import CalibrationOptions, calibrate
 from naep_pipeline.items import ItemParameters
-from naep_pipeline.linking.anchors import DENSITY, THETA
 from naep_pipeline.linking.forms import form_constants
 from naep_pipeline.linking.options import METHODS, Method
+from naep_pipeline.scoring import ScoreOptions, score
 from naep_pipeline.simulation.studies import Study, monte_carlo
 
 _POPULATIONS = {"base": (0.0, 1.0), "second": (-0.5, 0.8), "third": (0.5, 1.2)}  # in the order of the chain
@@ -66,8 +66,7 @@ def _calibrate_and_score(
     found = calibrate(
         responses, table, CalibrationOptions(priors=options.priors, D=1, standard_errors=False)
     ).parameters
-    posterior = np.exp(found.log_likelihood(responses.to_numpy(), THETA)) * DENSITY
-    return found, posterior @ THETA / posterior.sum(axis=1)
+    return found, score(responses, found, ScoreOptions(method="eap"))["theta"].to_numpy()
 
 
 def _recovery(

@@ -17,8 +17,8 @@ from naep_pipeline._core.compiled import Floats
 from naep_pipeline._core.errors import InputError
 from naep_pipeline._core.options import Options, SpecPath
 from naep_pipeline.calibration import CalibrationOptions, NormalPrior, calibrate, pool_prior
+from naep_pipeline.calibration.checks import CONSTANT_BY_CHANCE
 from naep_pipeline.calibration.informative import read_pool, transformed
-from naep_pipeline.calibration.scale_model import CONSTANT_BY_CHANCE
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.scoring import ScoreOptions, score
 from naep_pipeline.simulation.studies.runner import run_study

@@ -4,15 +4,12 @@ Both read the log-likelihood and its derivatives from a quintic spline, so they 
 """
 
 import math
-from itertools import product
 
 import numpy as np
 
-from naep_pipeline._core.compiled import Floats, Integers, kernel
-from naep_pipeline._core.errors import InputError
-from naep_pipeline.data.limits import MAX_QUADRATURE_POINTS
-from naep_pipeline.latent_regression.likelihood import Likelihood
-from naep_pipeline.latent_regression.posterior import Prior
+from naep_pipeline._core.compiled import Booleans, Floats, Integers, kernel
+from naep_pipeline.latent.posteriors.moments import MomentMethod, Moments, StudentPriors
+from naep_pipeline.latent.space import Grid
 
 # Row p holds what each of six neighbouring B-spline coefficients adds to the term in t**p.
 _POLYNOMIAL = (
@@ -28,84 +25,94 @@ _POLYNOMIAL = (
     )
     / 120
 )
-_USUAL_POINTS = 1_100
 _LARGEST_CORRECTION = 0.9
 
 
-class Laplace:
-    def __init__(self, likelihood: Likelihood, rows: slice) -> None:
-        self._spline = likelihood.tabulate(rows, [_spline(table) for table in likelihood.log_probabilities], np.float64)
-        self._origin, self._spacing = float(likelihood.grid[0]), likelihood.spacing
-        self._mode: Floats | None = None
+class Laplace(MomentMethod):
+    """The mode and the curvature there, with the first-order corrections of Thomas (1993).
 
-    def moments(self, prior: Prior) -> tuple[Floats, Floats]:
-        self._mode = (prior.mean if self._mode is None else self._mode).copy()
-        precision = np.linalg.inv(prior.covariance)[prior.group] / prior.spread[:, None, None]
-        derivatives = np.empty((5, *prior.mean.shape))
-        _find_modes(self._spline, self._origin, self._spacing, prior.mean, precision, self._mode, derivatives)
-        return _corrected(self._mode, precision, *derivatives[2:])
+    Attributes
+    ----------
+    mode : ndarray or None
+        Each student's under the latest priors, from which the next search starts.
+    """
 
+    mode: Floats | None = None
 
-def nodes_per_scale(asked: int | None, n_scales: int) -> int:
-    """The size of the Gauss-Hermite rule in each dimension, if the whole rule is within the limit."""
-    nodes = asked or int(np.clip(_USUAL_POINTS ** (1 / n_scales), 3, 21))
-    if nodes**n_scales > MAX_QUADRATURE_POINTS:
-        raise InputError(
-            f"gauss-hermite with {nodes} nodes on {n_scales} scales needs {nodes**n_scales:,} points; the limit "
-            f'is {MAX_QUADRATURE_POINTS:,}. Lower [conditioning] nodes, or use posterior = "ep".'
-        )
-    return nodes
+    @staticmethod
+    def item_table(log_probability: Floats) -> Floats:
+        """The spline's coefficients, which add up over items as the curves do."""
+        from scipy.ndimage import spline_filter1d
+
+        margin = 30  # odd reflection carries the slope on, so the ends do not ring
+        padded = np.pad(log_probability, [(0, 0), (0, 0), (margin, margin)], mode="reflect", reflect_type="odd")
+        return spline_filter1d(padded, 5)[:, :, margin:-margin]
+
+    def load(self, table: Floats) -> None:
+        """Keep each student's spline."""
+        self._spline = table, self.grid.origin, self.grid.spacing
+
+    def moments(self, prior: StudentPriors) -> Moments:
+        """Under these priors."""
+        mode = self.mode = (prior.mean if self.mode is None else self.mode).copy()
+        precision, derivatives = prior.precisions(), np.empty((5, *mode.shape))
+        _find_modes(*self._spline, prior.mean, precision, mode, derivatives)
+        log_likelihood, _, second, third, fourth = derivatives
+        shift, covariance, log_width = _expansion(precision, second, third, fourth)
+        residual = mode - prior.mean
+        log_prior = -(np.einsum("ik,ikm,im->i", residual, precision, residual) + prior.log_determinants()) / 2
+        return Moments(mode + shift, covariance, log_likelihood.sum(axis=1) + log_prior + log_width)
 
 
 class GaussHermite(Laplace):
-    """A product rule, placed and shaped by each student's corrected Laplace moments."""
+    """A product rule, placed and shaped by each student's Laplace moments (Naylor and Smith, 1982).
 
-    def __init__(self, likelihood: Likelihood, rows: slice, nodes: int | None = None) -> None:
-        n_scales = len(likelihood.scales)
-        nodes = nodes_per_scale(nodes, n_scales)
-        super().__init__(likelihood, rows)
+    Parameters
+    ----------
+    grid, answered
+        As for every `MomentMethod`.
+    nodes : int
+        The rule's points in each dimension.
+    """
+
+    def __init__(self, grid: Grid, answered: Booleans, nodes: int) -> None:
+        super().__init__(grid, answered)
         points, weights = np.polynomial.hermite_e.hermegauss(nodes)
-        index = np.array(list(product(range(nodes), repeat=n_scales)))
-        self._rule = points[index], (np.log(weights) + points**2 / 2)[index].sum(axis=1)
+        log_weights = np.log(weights / np.sqrt(2 * np.pi)) + points**2 / 2
+        n_scales = answered.shape[1]
+        self._rule = Grid(points, n_scales).nodes.T.copy(), Grid(log_weights, n_scales).nodes.sum(axis=0)
 
-    def moments(self, prior: Prior) -> tuple[Floats, Floats]:
-        centre, shape = super().moments(prior)
-        mean, covariance = prior.empty_moments()
-        students = prior.mean, np.linalg.inv(prior.covariance), prior.group, prior.spread
-        _integrate(
-            self._spline,
-            self._origin,
-            self._spacing,
-            *students,
-            centre,
-            np.linalg.cholesky(shape),
-            *self._rule,
-            mean,
-            covariance,
-        )
-        return mean, covariance
+    def moments(self, prior: StudentPriors) -> Moments:
+        """Under these priors."""
+        placed, found = super().moments(prior), Moments.empty(*prior.mean.shape)
+        root = np.linalg.cholesky(placed.covariance)
+        priors = prior.mean, np.linalg.inv(prior.covariance), prior.group, prior.variance_factor
+        arguments = *self._spline, *priors, placed.mean, root, *self._rule, *found
+        _integrate(*arguments)
+        log_volume = np.log(np.einsum("ikk->ik", root)).sum(axis=1) - prior.log_determinants() / 2
+        return found._replace(log_marginal=found.log_marginal + log_volume)
 
 
-def _spline(table: Floats) -> Floats:
-    from scipy.ndimage import spline_filter1d
+def _expansion(precision: Floats, l2: Floats, l3: Floats, l4: Floats) -> tuple[Floats, Floats, Floats]:
+    """The mean less the mode, the covariance, and the log of the posterior's integral over its height.
 
-    margin = 30  # odd reflection carries the slope on, so the ends do not ring
-    padded = np.pad(table, [(0, 0), (0, 0), (margin, margin)], mode="reflect", reflect_type="odd")
-    return spline_filter1d(padded, 5)[:, :, margin:-margin]
-
-
-def _corrected(mode: Floats, precision: Floats, l2: Floats, l3: Floats, l4: Floats) -> tuple[Floats, Floats]:
-    """With `V = (Σ⁻¹ - diag(l2))⁻¹` and `v = diag(V)`, the mean is `mode + s` and the covariance `V + VGV`, where
-    `s = ½V(l3∘v)` and `G = diag(½ l4∘v + l3∘s) + ½ (l3 l3')∘V∘V`. Capping both keeps the covariance positive."""
-    identity = np.eye(mode.shape[1])
-    room = 0.8 / mode.shape[1] / np.einsum("ikk->ik", np.linalg.inv(precision - identity * np.minimum(l2, 0)[:, None]))
-    V = np.linalg.inv(precision - identity * np.minimum(l2, room)[:, None])
+    `l2, l3, l4` are the log-likelihood's derivatives. With `V = (Σ⁻¹ - diag(l2))⁻¹` and `v = diag(V)`, the shift is
+    `s = ½V(l3∘v)` and the covariance `V + VGV`, where `G = diag(½ l4∘v + l3∘s) + ½ (l3 l3')∘V∘V`. Capping both keeps
+    the covariance positive. The integral is `|V|^½ (1 + l4·v²/8 + (l3∘v)·s/4 + l3'(V∘V∘V)l3/12)`, without its 2πs.
+    """
+    identity = np.eye(l2.shape[1])
+    concave_variance = np.einsum("ikk->ik", np.linalg.inv(precision - identity * np.minimum(l2, 0)[:, None]))
+    most_convex = 0.8 / l2.shape[1] / concave_variance
+    V = np.linalg.inv(precision - identity * np.minimum(l2, most_convex)[:, None])
     v = np.einsum("ikk->ik", V)
     s = np.einsum("ikm,im->ik", V, l3 * v) / 2
     s /= np.maximum(np.abs(s / np.sqrt(v)).max(axis=1) / _LARGEST_CORRECTION, 1)[:, None]
-    VG = V @ (identity * (l4 * v / 2 + l3 * s)[:, None] + l3[:, None] * l3[:, :, None] * V**2 / 2)
+    pairs = l3[:, None] * l3[:, :, None] * V**2
+    VG = V @ (identity * (l4 * v / 2 + l3 * s)[:, None] + pairs / 2)
     VG /= np.sqrt(np.maximum(np.einsum("ikm,imk->i", VG, VG) / _LARGEST_CORRECTION**2, 1))[:, None, None]
-    return mode + s, V + VG @ V
+    gain = (v * (l4 * v / 8 + l3 * s / 4)).sum(axis=1) + np.einsum("ikm,ikm->i", pairs, V) / 12
+    log_width = np.linalg.slogdet(V)[1] / 2 + np.log1p(gain.clip(-_LARGEST_CORRECTION, _LARGEST_CORRECTION))
+    return s, V + VG @ V, log_width
 
 
 @kernel
@@ -146,22 +153,22 @@ def _find_modes(
                 inside = abs(origin + (node + 2 + t) * spacing - mode[i, k]) < 1e-9
                 for order in range(5):
                     out[order, i, k] = _value(spline, k, i, node, t, order) / spacing**order * (inside or order == 0)
-                pull = 0.0
+                prior_gradient = 0.0
                 for m in range(n_scales):
-                    pull += precision[i, k, m] * (mode[i, m] - prior_mean[i, m])
+                    prior_gradient += precision[i, k, m] * (mode[i, m] - prior_mean[i, m])
                     system[k, m] = precision[i, k, m]
-                height += out[0, i, k] - pull * (mode[i, k] - prior_mean[i, k]) / 2
+                height += out[0, i, k] - prior_gradient * (mode[i, k] - prior_mean[i, k]) / 2
                 system[k, k] -= min(out[2, i, k], 0.0)
-                system[k, n_scales] = out[1, i, k] - pull
+                system[k, n_scales] = out[1, i, k] - prior_gradient
             if size < 1e-8:
                 break
-            if height < best - 1e-10:
+            if height < best - 1e-10:  # too far: take half of the step back
                 size /= 2
                 for k in range(n_scales):
                     step[k] /= 2
                     mode[i, k] -= step[k]
                 continue
-            best, size = height, 0.0
+            best, size = height, 0.0  # accepted: solve for the next step by Gauss-Jordan
             for k in range(n_scales):
                 for m in range(n_scales):
                     factor = system[m, k] / system[k, k] * (m != k)
@@ -181,14 +188,16 @@ def _integrate(
     prior_mean: Floats,
     precision: Floats,
     group: Integers,
-    spread: Floats,
+    variance_factor: Floats,
     centre: Floats,
     root: Floats,
     points: Floats,
     log_weights: Floats,
     mean: Floats,
     covariance: Floats,
+    log_integral: Floats,
 ) -> None:
+    """The rule's points are `centre + root @ point`. `log_integral` lacks the normal densities' constants."""
     n_points, n_scales = points.shape
     theta, mass = np.empty((n_scales, n_points)), np.empty(n_points)
     for i in range(len(mean)):
@@ -203,12 +212,13 @@ def _integrate(
                 height += _value(spline, k, i, node, t, 0)
                 for m in range(k + 1):
                     square = (theta[k, q] - prior_mean[i, k]) * (theta[m, q] - prior_mean[i, m])
-                    height -= square * precision[group[i], k, m] / spread[i] * (0.5 if m == k else 1.0)
+                    height -= square * precision[group[i], k, m] / variance_factor[i] * (0.5 if m == k else 1.0)
             mass[q], peak = height, max(peak, height)
         total = 0.0
         for q in range(n_points):
             mass[q] = math.exp(mass[q] - peak)
             total += mass[q]
+        log_integral[i] = peak + math.log(total)
         for k in range(n_scales):
             first = 0.0
             for q in range(n_points):

@@ -1,0 +1,1 @@
+"""Distributions of θ: by group on a grid, or a latent regression."""

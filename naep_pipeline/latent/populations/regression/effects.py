@@ -1,0 +1,127 @@
+"""The mixed-model equations (Henderson, 1975) for the regression coefficients and the schools' effects.
+
+Student i's information about their own prior mean is `A_i = Σ⁻¹ - Σ⁻¹ C_i Σ⁻¹`. With its average in place of each
+`A_i`, and priors proportional to Σ, the equations fall apart into one mixed model for each canonical direction: a
+direction in which Σ is 1 and the average `A` is a reliability ρ.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.linalg import eigh, lapack
+
+from naep_pipeline._core.compiled import Floats
+from naep_pipeline.latent.populations.regression.design import Design
+from naep_pipeline.parallel import map_threads
+
+_STEADYING = 0.5  # students' worth of information lent to each direct contrast, so that a lone student cannot fling it
+
+
+@dataclass(frozen=True, eq=False)
+class MixedModel:
+    """One canonical direction's equations, with the schools eliminated.
+
+    root: its transpose times itself is the coefficients' covariance.
+    school_slopes: (n_schools, n_predictors), how far a school's effect gives way to each coefficient.
+    predictor_df, school_df: the effective degrees of freedom that each coefficient and each school uses.
+    """
+
+    root: Floats
+    school_slopes: Floats
+    school_information: Floats
+    predictor_df: Floats
+    school_df: Floats
+
+    @classmethod
+    def factorise(cls, design: Design, reliability: float, penalty: Floats, school_variance: float) -> Self:
+        """penalty: each coefficient's prior precision."""
+        school_penalty = design.school_weight / school_variance
+        school_information = reliability * design.school_size + school_penalty
+        scaled = design.by_school * (reliability / np.sqrt(school_information))[:, None]
+        information = reliability * design.gram - scaled.T @ scaled + np.diag(penalty)
+        root = lapack.dtrtri(np.linalg.cholesky(information), lower=1)[0]
+        from_coefficients = scaled @ root.T
+        effect_variance = (1 + np.einsum("sp,sp->s", from_coefficients, from_coefficients)) / school_information
+        return cls(
+            root=root,
+            school_slopes=scaled / np.sqrt(school_information)[:, None],
+            school_information=school_information,
+            predictor_df=1 - penalty * np.einsum("pq,pq->q", root, root),
+            school_df=design.school_weight * (1 - school_penalty * effect_variance),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Equations:
+    """The columns of `basis` are the canonical directions. `correction` comes from `direct_correction`."""
+
+    basis: Floats
+    reliability: Floats
+    models: list[MixedModel]
+    correction: Floats
+    school_weight: Floats
+
+    def solve(self, score: Floats, school_score: Floats) -> tuple[Floats, Floats]:
+        """Newton's step for the coefficients `(n_predictors, n_scales)` and the schools `(n_schools, n_scales)`."""
+        score, school_score = _corrected(score, self.correction.T) @ self.basis, school_score @ self.basis
+        whitened = [
+            (model.root @ (of_predictors - of_schools @ model.school_slopes), of_schools / model.school_information)
+            for model, of_predictors, of_schools in zip(self.models, score.T, school_score.T, strict=True)
+        ]
+        return self._unwhiten(whitened)
+
+    def draw(self, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """Errors of the coefficients and of the schools' effects, drawn from their joint posterior."""
+        whitened = [
+            (
+                rng.standard_normal(len(model.root)),
+                rng.normal(0, np.sqrt(self.school_weight / model.school_information)),
+            )
+            for model in self.models
+        ]
+        return self._unwhiten(whitened)
+
+    def _unwhiten(self, whitened: Sequence[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
+        coefficients, schools = [], []
+        for model, (of_predictors, of_schools) in zip(self.models, whitened, strict=True):
+            coefficients.append(of_predictors @ model.root)
+            schools.append(of_schools - model.school_slopes @ coefficients[-1])
+        by_scale = np.transpose(coefficients) @ self.basis.T
+        return _corrected(by_scale, self.correction), np.transpose(schools) @ self.basis.T
+
+
+def direct_correction(design: Design, information: Floats, average: Floats, prior: Floats) -> Floats:
+    """The map that turns the averaged equations for the direct contrasts into their exact ones.
+
+    It matters for a group that is measured far worse than the rest, such as one that took no item of a subscale.
+    information: (n_students, n_scales, n_scales), each `A_i`; prior: the precision of the stacked coefficients.
+    """
+    count = design.n_direct
+    exact = _exact_information(np.ascontiguousarray(design.predictors[:, :count]), design.weights, information)
+    floor = prior + _STEADYING * np.kron(np.eye(count), average)
+    averaged = np.kron(design.gram[:count, :count], average) + prior
+    _, vectors = eigh(exact + floor, averaged)
+    ratio = np.maximum(((exact @ vectors) * vectors).sum(axis=0), 0) + ((floor @ vectors) * vectors).sum(axis=0)
+    return (vectors / np.sqrt(ratio)) @ vectors.T @ averaged
+
+
+def _exact_information(predictors: Floats, weights: Floats, information: Floats) -> Floats:
+    """`Σ w_i x_i x_i' ⊗ A_i`, for coefficients stacked predictor by predictor."""
+    count, n_scales = predictors.shape[1], information.shape[1]
+    pairs = [(k, m) for k in range(n_scales) for m in range(k + 1)]
+    out = np.empty((count, n_scales, count, n_scales))
+
+    def fill(pair: tuple[int, int]) -> None:
+        k, m = pair
+        out[:, k, :, m] = out[:, m, :, k] = (predictors.T * (weights * information[:, k, m])) @ predictors
+
+    map_threads(fill, pairs)
+    return out.reshape(count * n_scales, -1)
+
+
+def _corrected(by_predictor: Floats, correction: Floats) -> Floats:
+    stacked = by_predictor.flatten()
+    stacked[: len(correction)] = correction @ stacked[: len(correction)]
+    return stacked.reshape(by_predictor.shape)
