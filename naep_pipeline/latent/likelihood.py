@@ -80,9 +80,7 @@ class Likelihood:
 
     def pattern_products(self, probability: Floats) -> Floats:
         """Each pattern's likelihood `(n_patterns, n_nodes)`, from `probability: (n_items, n_scores, n_nodes)`."""
-        products = np.ones((len(self.tree.parent), probability.shape[2]))
-        _multiply_down(*self.tree, self.credit, probability, products)
-        return products
+        return _multiply_down(*self.tree, self.credit, probability)
 
     def pattern_sums(self, table: Floats) -> Floats:
         """Each pattern's sum of the rows of `table: (n_items, n_scores, n_nodes)` that its responses pick.
@@ -170,10 +168,11 @@ def _grow_tree(
 
 
 @kernel
-def _multiply_down(
-    parent: Integers, item: Integers, score: Integers, credit: Floats, probability: Floats, products: Floats
-) -> None:
-    n_nodes = products.shape[1]
+def _multiply_down(parent: Integers, item: Integers, score: Integers, credit: Floats, probability: Floats) -> Floats:
+    n_nodes = probability.shape[2]
+    products = np.empty((len(parent), n_nodes))  # numba aligns its arrays for SIMD, and NumPy does not
+    for q in range(n_nodes):
+        products[EMPTY, q] = 1.0
     fractional = np.empty((len(credit), n_nodes))
     for j in range(len(credit)):
         if credit[j]:
@@ -184,6 +183,7 @@ def _multiply_down(
         factor = fractional[j] if score[pattern] == _FRACTIONAL else probability[j, score[pattern]]
         for q in range(n_nodes):
             products[pattern, q] = products[shorter, q] * factor[q]
+    return products
 
 
 @kernel

@@ -81,25 +81,17 @@ def _counts(
     rows: slice | Integers,
     kept: Floats = _NOT_KEPT,
 ) -> _Counts:
-    by_pattern, by_group = np.zeros(products.shape), np.zeros(prior.density.shape)
     students = subtest.likelihood.patterns[rows], prior.group[rows], weights[rows]
-    return _Counts(by_pattern, by_group, _count(*students, products, prior.density, by_pattern, by_group, kept))
+    return _Counts(*_count(*students, products, prior.density, kept))
 
 
 @kernel
 def _count(
-    patterns: Integers,
-    group: Integers,
-    weights: Floats,
-    products: Floats,
-    density: Floats,
-    by_pattern: Floats,
-    by_group: Floats,
-    kept: Floats,
-) -> float:
+    patterns: Integers, group: Integers, weights: Floats, products: Floats, density: Floats, kept: Floats
+) -> tuple[Floats, Floats, float]:
     """Add each weighted posterior to its patterns' counts or, if `kept` has rows, put it there."""
     n_nodes = density.shape[1]
-    posterior = np.empty(n_nodes)
+    by_pattern, by_group, posterior = np.zeros(products.shape), np.zeros(density.shape), np.empty(n_nodes)
     log_likelihood = 0.0
     for i in range(len(patterns)):
         g, n_bundles = group[i], 0
@@ -138,4 +130,4 @@ def _count(
             if pattern != EMPTY:
                 for q in range(n_nodes):
                     by_pattern[pattern, q] += posterior[q]
-    return log_likelihood
+    return by_pattern, by_group, log_likelihood
