@@ -1,13 +1,12 @@
 """The work on items that a spec asks for: diagnostics, standard setting and the sensitivity check."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import pandas as pd
 
 from naep_pipeline._core.errors import InputError, suggest
-from naep_pipeline._core.options import InputFrame
 from naep_pipeline.calibration import Calibration
+from naep_pipeline.calibration.calibrate import calibrate_assessment
 from naep_pipeline.data import Assessment
 from naep_pipeline.diagnostics import Minimums, check_diagnostics, diagnose
 from naep_pipeline.estimation.rules import fewest_students
@@ -65,7 +64,7 @@ def review_items(spec: Spec) -> dict[str, pd.DataFrame]:
     assessment = spec.read_assessment()
     check_scale_names(spec.scales, assessment.items, spec.items.table.name)
     check_diagnostics(assessment, spec.diagnostics, spec.report.exclude_groups)
-    calibration = spec.calibrate(assessment)
+    calibration = calibrate_assessment(assessment, spec.calibration)
     return _diagnose(spec, assessment, calibration) | {"item_parameters": parameter_table(calibration, assessment)}
 
 
@@ -101,9 +100,9 @@ def set_standards(run: Run, options: StandardSettingOptions) -> dict[str, pd.Dat
     tables = {"item_map": item_map(items, choices, options.response_probability), "ordered_item_booklet": booklet}
     cuts = []
     if options.bookmark:
-        cuts.append(bookmark_cuts(_ratings(options.bookmark), booklet, str(options.bookmark)))
+        cuts.append(bookmark_cuts(read_ratings(options.bookmark), booklet, str(options.bookmark)))
     if options.angoff:
-        cuts.append(angoff_cuts(_ratings(options.angoff), items, str(options.angoff)))
+        cuts.append(angoff_cuts(read_ratings(options.angoff), items, str(options.angoff)))
     if cuts:
         shares = [students_at_levels(own.table, values.values[scale], run.assessment, run.spec.design) for own in cuts]
         for name, frames in (("cut_scores", shares), ("judge_cuts", [own.judges for own in cuts])):
@@ -124,10 +123,10 @@ def check_review(spec: Spec, assessment: Assessment) -> None:
     _check_scale(scale, names)
     own = items[items["scale"].isin(weighted if weighted and scale == COMPOSITE else [scale])]
     if standards.bookmark:
-        checked_bookmarks(_ratings(standards.bookmark), int(own["max_score"].sum()), str(standards.bookmark))
+        checked_bookmarks(read_ratings(standards.bookmark), int(own["max_score"].sum()), str(standards.bookmark))
     if standards.angoff:
         max_scores = dict(zip(own["item"], own["max_score"], strict=True))
-        checked_angoff_ratings(_ratings(standards.angoff), max_scores, str(standards.angoff))
+        checked_angoff_ratings(read_ratings(standards.angoff), max_scores, str(standards.angoff))
 
 
 def _diagnose(
@@ -138,10 +137,6 @@ def _diagnose(
     return diagnose(
         assessment, calibration, spec.diagnostics, minimums=minimums, exclude_groups=excluded, anchors=anchors
     )
-
-
-def _ratings(table: Path | InputFrame) -> pd.DataFrame:
-    return read_ratings(table)  # type: ignore[arg-type]
 
 
 def _check_scale(scale: str, known: list[str]) -> None:

@@ -1,16 +1,19 @@
 """How far a run's results move under other item models and priors."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from naep_pipeline._core.errors import ConvergenceError, InputError
-from naep_pipeline.calibration import Calibration, PriorOptions, calibrate
+from naep_pipeline.calibration import Calibration, PriorOptions
 from naep_pipeline.diagnostics import Alternative
 from naep_pipeline.estimation import Tables
-from naep_pipeline.imputation import PlausibleValues, ScaleOptions, to_reporting_scale
+from naep_pipeline.fitting import AssessmentFit, fit_assessment
+from naep_pipeline.imputation import PlausibleValues, ScaleOptions
 from naep_pipeline.imputation.reporting_scale import mean_and_sd
+from naep_pipeline.items import ItemParameters
 from naep_pipeline.parallel import threads
 from naep_pipeline.runs.run import Run
 
@@ -29,9 +32,21 @@ _KINDS = {"mean": "mean", "percentile": r"p[\d.]+", "level": "at_or_above_.*"}
 
 @threads()
 def sensitivity(run: Run, alternatives: Mapping[str, Alternative] | None = None) -> dict[str, pd.DataFrame]:
-    """Refit with the run's seed, and return `sensitivity`, `sensitivity_estimates` and `sensitivity_curves`.
+    """Refit a run under other item models and priors, with the same seed, and measure what moves.
 
     Fixed items stay as they are. A scale that none of them holds is matched to the run's mean and SD.
+
+    Parameters
+    ----------
+    run : Run
+        One that estimated some items.
+    alternatives : dict of Alternative, optional
+        The refits, by name. By default, the usual changes of model, and weaker priors.
+
+    Returns
+    -------
+    dict of str to DataFrame
+        `sensitivity`, `sensitivity_estimates` and `sensitivity_curves`.
     """
     base = run.calibration
     if base is None or base.is_fixed.all():
@@ -43,11 +58,11 @@ def sensitivity(run: Run, alternatives: Mapping[str, Alternative] | None = None)
     estimates, curves = [], []
     for name, alternative in {_NOISE: None, **(alternatives or usual_alternatives(base))}.items():
         try:
-            calibration = base if alternative is None else _recalibrate(run, base, alternative)
-            values = _redraw(run, calibration, run.spec.seed + (alternative is None))
+            refit = _refit(run, base, alternative)
         except ConvergenceError as error:
             summary.append({"alternative": name, "note": str(error)})
             continue
+        calibration, values = refit.calibration or base, refit.plausible_values
         moved = plan.point_estimates(values.values, run.assessment.sample.weight)
         change = moved - published["estimate"]
         rows = published.assign(refitted=moved, change=change, change_in_se=change / published["se"].replace(0, np.nan))
@@ -68,33 +83,35 @@ def usual_alternatives(calibration: Calibration) -> dict[str, Alternative]:
     return changed | {"weak priors": Alternative(priors=_WEAK)}
 
 
-def _recalibrate(run: Run, base: Calibration, alternative: Alternative) -> Calibration:
+def _refit(run: Run, base: Calibration, alternative: Alternative | None) -> AssessmentFit:
+    """With no alternative, only the seed changes."""
     assessment, fixed = run.assessment, base.parameters[base.is_fixed]
-    held, models = assessment.items["item"].isin(fixed.names), assessment.items["model"]
-    models = models.where(held, models.map(lambda name: alternative.models.get(name, name)))
+    options = run.spec.fit_options(assessment).model_copy(update={"scales": _matching_scales(run, fixed)})
+    if alternative is None:
+        return fit_assessment(assessment, options.model_copy(update={"seed": options.seed + 1}), calibration=base)
+    models = assessment.items["model"]
+    models = models.where(base.is_fixed, models.map(lambda name: alternative.models.get(name, name)))
     changes = {key: value for key in ("priors", "distribution") if (value := getattr(alternative, key))}
     changes |= {"fixed": None, "standard_errors": False} | ({"informative": None} if alternative.priors else {})
-    return calibrate(
-        assessment.calibration_responses,
-        assessment.items.assign(model=models),
-        run.spec.calibration.model_copy(update=changes),
-        weights=assessment.sample.weight,
-        populations=assessment.jurisdiction,
+    return fit_assessment(
+        replace(assessment, items=assessment.items.assign(model=models)),
+        options.model_copy(update={"calibration": options.calibration.model_copy(update=changes)}),
         fixed=fixed if len(fixed) else None,
     )
 
 
-def _redraw(run: Run, calibration: Calibration, seed: int) -> PlausibleValues:
+def _matching_scales(run: Run, fixed: ItemParameters) -> dict[str, ScaleOptions]:
+    """A scale that fixed items hold keeps its constants. Any other gets the mean and SD that it has in the run."""
     assert run.imputation is not None
-    weights, held, scales = run.assessment.sample.weight, calibration.parameters.scales[calibration.is_fixed], {}
+    scales = {}
     for name, (slope, intercept) in run.plausible_values.constants.items():
         stated = run.spec.scales.get(name, ScaleOptions())
-        anchored = name in held and (stated.mean is None or run.link is not None)
-        mean, sd = mean_and_sd(slope * run.imputation.theta[name] + intercept, weights)
-        line = {"slope": slope, "intercept": intercept} if anchored else {"mean": mean, "sd": sd}
-        scales[name] = ScaleOptions.model_validate({"weight": stated.weight, "limits": stated.limits} | line)
-    theta = run.spec.model_copy(update={"seed": seed}).impute(run.assessment, calibration.parameters).theta
-    return to_reporting_scale(theta, scales, weights)
+        if name in fixed.scales and (stated.mean is None or run.link is not None):
+            scales[name] = stated.with_constants(slope, intercept)
+        else:
+            mean, sd = mean_and_sd(slope * run.imputation.theta[name] + intercept, run.assessment.sample.weight)
+            scales[name] = ScaleOptions(weight=stated.weight, limits=stated.limits, mean=mean, sd=sd)
+    return scales
 
 
 def _curves(name: str, run: Run, base: Calibration, refitted: Calibration, values: PlausibleValues) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """The spec: one options object for each stage."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -8,13 +8,14 @@ from pydantic import AfterValidator, Field, InstanceOf, SerializeAsAny, Validati
 
 from naep_pipeline._core.options import Options, SpecPath
 from naep_pipeline._core.toml_options import read_options, validate_options
-from naep_pipeline.calibration import Calibration, CalibrationOptions, calibrate
+from naep_pipeline.calibration import CalibrationOptions
 from naep_pipeline.data import Assessment, Columns, DataOptions, DesignOptions, ItemOptions, read_assessment
 from naep_pipeline.data.parameter_table import read_bank
 from naep_pipeline.diagnostics import DiagnosticOptions
 from naep_pipeline.direct_estimation import DirectOptions
 from naep_pipeline.estimation import ReportOptions
-from naep_pipeline.imputation import Imputation, PlausibleValueOptions, ScaleOptions, impute
+from naep_pipeline.fitting import FitOptions
+from naep_pipeline.imputation import PlausibleValueOptions, ScaleOptions
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.latent_regression import PopulationModelOptions
 from naep_pipeline.linking.options import TrendOptions, Year, calendar_year
@@ -178,18 +179,17 @@ class Spec(Options):
         continuous = tuple(dict.fromkeys([*self.conditioning.continuous, *self.report.continuous]))
         return self.conditioning.model_copy(update={"continuous": continuous})
 
-    def calibrate(self, assessment: Assessment) -> Calibration:
-        """Estimate the item parameters under `[calibration]`, with the assessment's weights and jurisdictions."""
-        weights, populations = assessment.sample.weight, assessment.jurisdiction
-        responses = assessment.calibration_responses
-        return calibrate(responses, assessment.items, self.calibration, weights=weights, populations=populations)
-
-    def impute(
-        self, assessment: Assessment, parameters: ItemParameters, progress: Callable[[int, int], None] | None = None
-    ) -> Imputation:
-        """Fit each jurisdiction's population model, with the report's terms in it, and draw plausible values."""
-        options, terms = (self.population_model(), self.plausible_values), self.key_terms(assessment)
-        return impute(assessment, parameters, *options, key_terms=terms, seed=self.seed, progress=progress)
+    def fit_options(self, assessment: Assessment) -> FitOptions:
+        """What `fit_assessment` needs of the spec, with the report's terms in the population model."""
+        return FitOptions(
+            calibration=self.calibration,
+            trend=self.trend,
+            conditioning=self.population_model(),
+            key_terms=self.key_terms(assessment),
+            plausible_values=self.plausible_values,
+            seed=self.seed,
+            scales=self.scales,
+        )
 
 
 SpecSource = str | Path | Mapping[str, Any] | Spec

@@ -28,9 +28,18 @@ from naep_pipeline.parallel import map_tasks, threads
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Imputation(Summarised):
-    """theta: `(n_students, count)` for each scale, on the items' metric. The frames start with `jurisdiction`.
+    """Plausible values on the items' metric, with a summary of each jurisdiction's population model.
 
-    models: size and convergence; contrasts: each one's role; correlations: residual and total, between scales.
+    Attributes
+    ----------
+    theta : dict of ndarray
+        `(n_students, count)` for each scale.
+    models : DataFrame
+        Each model's size, marginal log-likelihood and convergence.
+    contrasts : DataFrame
+        Each contrast's role in each model.
+    correlations : DataFrame
+        Residual and total, between scales.
     """
 
     theta: dict[str, Floats]
@@ -64,6 +73,27 @@ def impute(
     """Fit a population model to each jurisdiction and draw its plausible values.
 
     A jurisdiction's values depend on its own students, the items and the seed alone.
+
+    Parameters
+    ----------
+    assessment : Assessment
+        The students, their responses and their weights.
+    parameters : ItemParameters
+        The items, which are held.
+    model : PopulationModelOptions, optional
+        The keys of `[conditioning]`.
+    draws : PlausibleValueOptions, optional
+        The keys of `[plausible_values]`.
+    key_terms : sequence
+        The variables and crossings that tables will be made of, such as a report's `terms`.
+    seed : int
+        The same seed gives the same values.
+    progress : callable, optional
+        Hears how many jurisdictions are done, and how many there are.
+
+    Returns
+    -------
+    Imputation
     """
     rows, model = assessment.jurisdictions(), model or PopulationModelOptions()
     task = partial(_impute_jurisdiction, parameters, model, draws, key_terms, seed)
@@ -112,17 +142,17 @@ def fit_model(
     conditioning: ConditioningSet,
     options: PopulationModelOptions,
     *,
-    weights: Floats | None = None,
     start: RegressionParameters | None = None,
 ) -> LatentRegression:
-    """One jurisdiction's latent regression, under its own weights unless others are given."""
-    weights, schools = assessment.sample.weight if weights is None else weights, assessment.sample.school
+    """One jurisdiction's latent regression, with its weights and schools."""
+    weights, schools = assessment.sample.weight, assessment.sample.school
     return fit_latent_regression(
         assessment.responses, parameters, conditioning, options, weights=weights, schools=schools, start=start
     )
 
 
 def jurisdiction_seed(seed: int, name: str) -> list[int]:
+    """A seed that depends on no other jurisdiction."""
     return [seed, int.from_bytes(sha256(name.encode()).digest()[:8])]
 
 

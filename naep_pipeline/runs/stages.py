@@ -54,11 +54,10 @@ class Stages:
         self.seconds[name] = before + perf_counter() - start
         advance(total, total)
 
-    def reuse_or(self, name: str, key: str, compute: Callable[[Callable[[int, int], None]], _Result]) -> _Result:
-        """The saved result of this stage if it has the same key and is intact, or else a new one."""
-        self.keys[name] = key
+    def reuse_or(self, name: str, compute: Callable[[Callable[[int, int], None]], _Result]) -> _Result:
+        """The saved result of this stage if it has the same entry in `keys` and is intact, or else a new one."""
         with self.timed(name) as advance:
-            if self.folder and self.earlier and self.earlier["stage_keys"].get(name) == key:
+            if self.folder and self.earlier and self.earlier["stage_keys"].get(name) == self.keys[name]:
                 file = stage_file(name)
                 path = self.folder / file
                 if path.is_file() and file_hash(path) == self.earlier["outputs"].get(file):

@@ -11,6 +11,7 @@ from scipy.special import betainc
 
 from naep_pipeline._core.compiled import Floats
 from naep_pipeline._core.errors import InputError, suggest
+from naep_pipeline._core.options import InputFrame
 from naep_pipeline._core.summary import Summarised
 from naep_pipeline.data import read_table
 from naep_pipeline.items import ItemParameters
@@ -40,12 +41,12 @@ class Cuts(Summarised):
         return self.table
 
 
-def read_ratings(path: Path) -> pd.DataFrame:
+def read_ratings(path: Path | InputFrame) -> pd.DataFrame:
     """Read a file of judges' bookmarks or Angoff ratings.
 
     Parameters
     ----------
-    path : Path
+    path : Path or InputFrame
         A table with the columns `judge` and `level`, and those of its method.
 
     Returns

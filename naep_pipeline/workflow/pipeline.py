@@ -1,11 +1,8 @@
 """The stages, in order."""
 
-from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -16,7 +13,8 @@ from naep_pipeline.conditioning.conditioning_set import resolve_terms
 from naep_pipeline.data import Assessment, input_files
 from naep_pipeline.direct_estimation import estimate_directly
 from naep_pipeline.estimation import Tables
-from naep_pipeline.imputation import Imputation, PlausibleValues, to_reporting_scale
+from naep_pipeline.fitting import AssessmentFit, fit_assessment
+from naep_pipeline.imputation import Imputation
 from naep_pipeline.parallel import cluster, threads
 from naep_pipeline.review import parameter_table, reviewed
 from naep_pipeline.runs.folder import claimed, replacing
@@ -26,9 +24,9 @@ from naep_pipeline.runs.run import Run, dated, write_run
 from naep_pipeline.runs.stages import Progress, Stages
 from naep_pipeline.spec import Spec, SpecSource, load_spec
 from naep_pipeline.total_error import error_components, refit_estimates
-from naep_pipeline.trend import YearLink, link_year, linking_variance
+from naep_pipeline.trend import linking_variance
 from naep_pipeline.workflow.preflight import Checked, read_and_check
-from naep_pipeline.workflow.series import as_earlier_year, continued, identity
+from naep_pipeline.workflow.series import continued, fit_of, identity
 
 
 def run(
@@ -39,9 +37,29 @@ def run(
     scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> Run:
-    """Run a spec, and write the results to `out` if given, reusing the unchanged stages of a run that is there.
+    """Run a spec, from its data to its tables.
 
-    jobs: threads, by default one a core. scheduler: the address of a Dask cluster. Neither changes any result.
+    Parameters
+    ----------
+    spec : str, Path, dict or Spec
+        A TOML file, or the same keys as a dictionary, in which a DataFrame may stand for any data file.
+    out : str or Path, optional
+        The folder to write the results to. The unchanged stages of a run that is there are reused.
+    jobs : int, optional
+        Threads, by default one a core. Neither this nor `scheduler` changes any result.
+    scheduler : str, optional
+        The address of a Dask cluster.
+    progress : callable, optional
+        Hears a stage's name, how many of its parts are done, and how many there are.
+
+    Returns
+    -------
+    Run
+
+    Raises
+    ------
+    InputError
+        With a line for each fault in the spec or the data, or for a model that has not converged.
     """
     spec = load_spec(spec)
     if jobs is not None and jobs < 1:
@@ -79,16 +97,14 @@ def analyse_years(checked: Checked, stages: Stages, root: Stages | None = None) 
 
 
 def analyse(spec: Spec, assessment: Assessment, stages: Stages, earlier: Run | None = None) -> Run:
+    """One year: its fit, its tables and the review of its items; then its tests against the earlier years."""
     with stages.timed("data"):
         hashes = hash_inputs(spec)
-    link = None if earlier is None else link_stage(spec, assessment, earlier, stages, hashes)
-    calibration = imputation = None
-    if spec.items is not None:
-        calibration = (link and link.calibration) or calibrate_stage(spec, assessment, stages, hashes)
-        imputation = impute_stage(spec, assessment, calibration, stages, hashes)
-    theta = assessment.supplied_values if imputation is None else imputation.theta
-    values = to_reporting_scale(theta, link.scales if link else spec.scales, assessment.sample.weight)
-    tables = table_stages(spec, assessment, calibration, values, stages)
+    options = spec.fit_options(assessment)
+    stages.keys |= _stage_keys(spec, assessment, earlier, hashes)
+    fit = fit_assessment(assessment, options, earlier=fit_of(earlier) if earlier else None, run_stage=stages.reuse_or)
+    tables = _result_tables(spec, fit, stages)
+    calibration, imputation, values, link = fit.calibration, fit.imputation, fit.plausible_values, fit.link
     if calibration is not None and imputation is not None:
         tables |= _model_tables(assessment, calibration, imputation)
     manifest = describe_run(spec, assessment, calibration, imputation, values, stages, hashes)
@@ -104,62 +120,35 @@ def analyse(spec: Spec, assessment: Assessment, stages: Stages, earlier: Run | N
     return result
 
 
-def calibrate_stage(spec: Spec, assessment: Assessment, stages: Stages, hashes: dict[str, str]) -> Calibration:
-    key = fingerprint(_calibration_inputs(spec), hashes)
-    return stages.reuse_or("calibration", key, lambda _: spec.calibrate(assessment))
+def _stage_keys(spec: Spec, assessment: Assessment, earlier: Run | None, hashes: dict[str, str]) -> dict[str, str]:
+    """A fingerprint of all that each saved stage depends on. A link takes the calibration's place."""
+    files, keys = input_files(spec.data, spec.items), {}
+    of_items = [files, spec.data, spec.design.weight, spec.design.preset, spec.items, spec.calibration]
+    if earlier is not None:
+        keys["calibration"] = keys["link"] = fingerprint([of_items, spec.scales, spec.trend, identity(earlier)], hashes)
+    if spec.items is not None:
+        calibration, model = keys.setdefault("calibration", fingerprint(of_items, hashes)), spec.population_model()
+        terms = resolve_terms(assessment.students.columns, model, spec.key_terms(assessment))[:2]
+        of_values = calibration, spec.design.school, model, terms, spec.plausible_values, spec.seed
+        keys["imputation"] = fingerprint(of_values, hashes)
+    return keys
 
 
-def link_stage(spec: Spec, assessment: Assessment, earlier: Run, stages: Stages, hashes: dict[str, str]) -> YearLink:
-    """It takes the calibration's place in a year that follows another."""
-
-    def compute(_: Callable[[int, int], None]) -> YearLink:
-        return link_year(as_earlier_year(earlier), assessment, spec.scales, spec.trend, spec.calibration)
-
-    key = fingerprint([_calibration_inputs(spec), spec.scales, spec.trend, identity(earlier)], hashes)
-    stages.keys["calibration"] = key
-    return stages.reuse_or("link", key, compute)
-
-
-def _calibration_inputs(spec: Spec) -> list[Any]:
-    files = input_files(spec.data, spec.items)
-    return [files, spec.data, spec.design.weight, spec.design.preset, spec.items, spec.calibration]
-
-
-def impute_stage(
-    spec: Spec, assessment: Assessment, calibration: Calibration, stages: Stages, hashes: dict[str, str]
-) -> Imputation:
-    model = spec.population_model()
-    terms = resolve_terms(assessment.students.columns, model, spec.key_terms(assessment))[:2]
-    inputs = stages.keys["calibration"], spec.design.school, model, terms, spec.plausible_values, spec.seed
-    compute = partial(spec.impute, assessment, calibration.parameters)
-    imputation = stages.reuse_or("imputation", fingerprint(inputs, hashes), compute)
-    return imputation.of_model(assessment.students.columns, model, spec.key_terms(assessment))
-
-
-def table_stages(
-    spec: Spec, assessment: Assessment, calibration: Calibration | None, values: PlausibleValues, stages: Stages
-) -> dict[str, pd.DataFrame]:
-    report, scales, refits = spec.report.expanded(list(assessment.students)), values.pinned(spec.scales), None
-    if spec.total_error and calibration:
+def _result_tables(spec: Spec, fit: AssessmentFit, stages: Stages) -> dict[str, pd.DataFrame]:
+    assessment, values = fit.assessment, fit.plausible_values
+    report, refits = spec.report.expanded(list(assessment.students)), None
+    if spec.total_error:
         with stages.timed("total error") as progress:
-            refits = refit_estimates(
-                Tables(values.values, assessment, spec.design, report),
-                calibration if spec.earlier is None else replace(calibration, is_fixed=calibration.is_fixed & False),
-                scales,
-                spec.total_error,
-                calibration_options=spec.calibration,
-                model=spec.population_model(),
-                seed=spec.seed,
-                progress=progress,
-            )  # what the anchors do to a linked year's metric is linking error, and must not be counted here too
+            rows = Tables(values.values, assessment, spec.design, report)
+            refits = refit_estimates(rows, fit, spec.total_error, progress)
     with stages.timed("tables"):
         tables = tabulate(values.values, assessment, spec.design, report, refits)
     if refits:
         tables["error_components"] = error_components(tables["estimates"])
-    if spec.direct_estimation and calibration:
+    if spec.direct_estimation and fit.calibration:
         with stages.timed("direct estimation"):
-            options = spec.design, report, spec.direct_estimation, scales
-            tables |= estimate_directly(assessment, calibration.parameters, *options)
+            options = spec.design, report, spec.direct_estimation, values.pinned(spec.scales)
+            tables |= estimate_directly(assessment, fit.calibration.parameters, *options)
     return tables
 
 

@@ -5,13 +5,12 @@ from typing import Any
 
 import pandas as pd
 
-from naep_pipeline._core.compiled import Floats
 from naep_pipeline._core.errors import InputError
 from naep_pipeline.disclosure import Rounding
-from naep_pipeline.items import ItemParameters
+from naep_pipeline.fitting import AssessmentFit
 from naep_pipeline.runs.run import Run, dated, of_year, rounding_of
 from naep_pipeline.trend.changes import compare_years
-from naep_pipeline.trend.link import EarlierYear, YearLink
+from naep_pipeline.trend.link import YearLink
 from naep_pipeline.trend.linking_error import links_table
 
 _OF_EVERY_YEAR = [
@@ -34,18 +33,10 @@ def in_year(saved: Run, year: int | str | None) -> Run:
     return replace(saved, tables=dated(saved.tables, year), manifest=manifest, spec=spec, rounding=rounding)
 
 
-def as_earlier_year(run: Run) -> EarlierYear:
-    spec, assessment = run.spec, run.assessment
-
-    def redraw(parameters: ItemParameters) -> dict[str, Floats]:
-        """With the same random numbers as the first time, so that their noise stays out of the link."""
-        return spec.impute(assessment, parameters).theta
-
-    theta = assessment.supplied_values if run.imputation is None else run.imputation.theta
-    alone = spec.calibration.fixed is None and (
-        spec.earlier is None or spec.trend.method not in ("concurrent", "fixed")
-    )
-    return EarlierYear(assessment, run.calibration, theta, run.plausible_values.constants, redraw, alone)
+def fit_of(run: Run) -> AssessmentFit:
+    """A run's latest year, as a later one links to it."""
+    options = run.spec.fit_options(run.assessment)
+    return AssessmentFit(run.assessment, options, run.calibration, run.imputation, run.plausible_values, run.link)
 
 
 def identity(run: Run) -> list[Any]:

@@ -10,13 +10,13 @@ from pydantic import Field, model_validator
 
 from naep_pipeline._core.compiled import Floats
 from naep_pipeline._core.options import Options
-from naep_pipeline.calibration import CalibrationOptions, calibrate
+from naep_pipeline.calibration import CalibrationOptions
 from naep_pipeline.comparison import tabulate
-from naep_pipeline.data import Assessment, DesignOptions
+from naep_pipeline.data import DesignOptions
 from naep_pipeline.estimation import ReportOptions
-from naep_pipeline.imputation import PlausibleValues, ScaleOptions, impute, to_reporting_scale
+from naep_pipeline.fitting import AssessmentFit, FitOptions, fit_assessment
+from naep_pipeline.imputation import ScaleOptions
 from naep_pipeline.imputation.reporting_scale import mean_and_sd
-from naep_pipeline.items import ItemParameters
 from naep_pipeline.linking import TrendOptions
 from naep_pipeline.simulation import (
     Population,
@@ -28,7 +28,7 @@ from naep_pipeline.simulation import (
 )
 from naep_pipeline.simulation.population import scale_names
 from naep_pipeline.simulation.studies import Study, monte_carlo
-from naep_pipeline.trend import EarlierYear, compare_years, link_year, links_table
+from naep_pipeline.trend import compare_years, links_table
 
 _REPORT = ReportOptions(by=["SEX"], percentiles=[10, 90], achievement_levels={"cut": 0.5})
 _CALIBRATION = CalibrationOptions(standard_errors=False)
@@ -112,30 +112,24 @@ def _population(shape: SimulationOptions) -> Population:
 def _analyse(
     first: SimulatedSample, second: SimulatedSample, options: TrendOptions, seed: int
 ) -> tuple[pd.DataFrame, float]:
-    """The pipeline's steps, on a scale that gives the first sample its true mean and SD.
+    """Both years, on a scale that gives the first sample its true mean and SD.
 
     Return the tests of the whole population and of the gap in means, and the share of anchors flagged for drift.
     """
     before, after = first.to_assessment(), second.to_assessment()
-
-    def draw(year: Assessment, parameters: ItemParameters) -> dict[str, Floats]:
-        return impute(year, parameters, key_terms=_REPORT.terms, seed=seed).theta
-
-    def tables(year: int, assessment: Assessment, values: PlausibleValues) -> dict[str, pd.DataFrame]:
-        made = tabulate(values.values, assessment, _DESIGN, _REPORT)
-        return {name: table.assign(year=year) for name, table in made.items()}
-
     mean, sd = mean_and_sd(first.theta.to_numpy(), before.sample.weight)
     scales = {scale_names(1)[0]: ScaleOptions(mean=mean, sd=sd)}
-    calibration = calibrate(before.responses, before.items, _CALIBRATION, weights=before.sample.weight)
-    theta = draw(before, calibration.parameters)
-    values = to_reporting_scale(theta, scales, before.sample.weight)
-    earlier = EarlierYear(before, calibration, theta, values.constants, lambda items: draw(before, items))
-    link = link_year(earlier, after, scales, options, _CALIBRATION)
-    assert link.calibration is not None
-    linked = to_reporting_scale(draw(after, link.calibration.parameters), link.scales, after.sample.weight)
-    old, new = tables(1, before, values), tables(2, after, linked)
-    links = links_table(link, linked, after.sample.weight, old["estimates"], new["estimates"], options)
+    fit_options = FitOptions(calibration=_CALIBRATION, trend=options, key_terms=_REPORT.terms, seed=seed, scales=scales)
+    earlier = fit_assessment(before, fit_options)
+    later = fit_assessment(after, fit_options, earlier=earlier)
+
+    def tables(year: int, fit: AssessmentFit) -> dict[str, pd.DataFrame]:
+        made = tabulate(fit.plausible_values.values, fit.assessment, _DESIGN, _REPORT)
+        return {name: table.assign(year=year) for name, table in made.items()}
+
+    old, new, link = tables(1, earlier), tables(2, later), later.link
+    assert link is not None
+    links = links_table(link, later.plausible_values, after.sample.weight, old["estimates"], new["estimates"], options)
     tests = compare_years(old, new, links)
     whole = tests["changes"].query("variable == 'All'").set_index("statistic").loc[_STATISTICS].reset_index()
     gap = tests["gap_changes"].query("statistic == 'mean'").assign(statistic="gap")

@@ -8,12 +8,14 @@ import pandas as pd
 from pydantic import Field
 
 from naep_pipeline._core.options import Options
-from naep_pipeline.calibration import CalibrationOptions, calibrate
+from naep_pipeline.calibration import CalibrationOptions
+from naep_pipeline.calibration.calibrate import calibrate_assessment
 from naep_pipeline.comparison import tabulate
 from naep_pipeline.data import DesignOptions
 from naep_pipeline.direct_estimation import DirectOptions, estimate_directly
 from naep_pipeline.estimation import ReportOptions, Tables
-from naep_pipeline.imputation import COMPOSITE, PlausibleValueOptions, ScaleOptions, impute, to_reporting_scale
+from naep_pipeline.fitting import FitOptions, fit_assessment
+from naep_pipeline.imputation import COMPOSITE, PlausibleValueOptions, ScaleOptions
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.latent_regression import PopulationModelOptions
 from naep_pipeline.reporting.view import records
@@ -66,26 +68,28 @@ def replicate(options: ValidationOptions, rng: np.random.Generator) -> pd.DataFr
     pool, scores = ItemParameters.from_frame(items), data.responses.to_numpy()
     gapped = sum((scores == score).any(axis=0) for score in range(pool.max_score.max() + 1)) <= pool.max_score
     anchors = pool[gapped | (np.ceil(turn + options.anchor_share) > np.ceil(turn))]  # an unused score cannot be fitted
-    calibration = calibrate(
-        data.responses, data.items, CalibrationOptions(standard_errors=False), weights=data.sample.weight, fixed=anchors
-    )
+    calibration = CalibrationOptions(standard_errors=False)
     report = ReportOptions(
         by=list(population.variables), percentiles=[10, 90], achievement_levels=LEVELS, compare=["mean"]
     )
     scales = dict.fromkeys(scale_names(shape.scales), ScaleOptions(weight=1 / shape.scales))
     if options.direct_estimation:
-        tables = estimate_directly(data, calibration.parameters, _DESIGN, report, options.direct_estimation, scales)
+        parameters = calibrate_assessment(data, calibration, fixed=anchors).parameters
+        tables = estimate_directly(data, parameters, _DESIGN, report, options.direct_estimation, scales)
         return _judge(truth, tables["direct_estimates"])
-    model = options.conditioning.model_copy(update={"variables": ("Q*",) if shape.questions else ()})
-    seed = int(rng.integers(2**62))
-    theta = impute(
-        data, calibration.parameters, model, options.plausible_values, key_terms=report.terms, seed=seed
-    ).theta
-    values = to_reporting_scale(theta, scales).values
-    judged, refits = {scale: values[scale] for scale in (COMPOSITE, scale_names(1)[0])}, None
+    fit_options = FitOptions(
+        calibration=calibration,
+        conditioning=options.conditioning.model_copy(update={"variables": ("Q*",) if shape.questions else ()}),
+        key_terms=report.terms,
+        plausible_values=options.plausible_values,
+        seed=int(rng.integers(2**62)),
+        scales=scales,
+    )
+    fit = fit_assessment(data, fit_options, fixed=anchors)
+    judged = {scale: fit.plausible_values.values[scale] for scale in (COMPOSITE, scale_names(1)[0])}
+    refits = None
     if options.total_error:
-        plan = Tables(judged, data, _DESIGN, report)
-        refits = refit_estimates(plan, calibration, scales, options.total_error, model=model, seed=seed)
+        refits = refit_estimates(Tables(judged, data, _DESIGN, report), fit, options.total_error)
     tables = tabulate(judged, data, _DESIGN, report, refits)
     return _judge(truth, tables["estimates"], tables["comparisons"])
 
