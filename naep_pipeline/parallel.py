@@ -36,7 +36,13 @@ def thread_count() -> int:
 
 @contextmanager
 def threads(count: int | None = None) -> Iterator[None]:
-    """Use `count` threads of ours (by default as many as before) and one of BLAS. Also a decorator for stages."""
+    """Limit the threads that stages use, in a `with` block or as a decorator. BLAS gets one.
+
+    Parameters
+    ----------
+    count : int, optional
+        By default, as many as before.
+    """
     token = _threads.set(count or _threads.get())
     try:
         with _serial_blas:

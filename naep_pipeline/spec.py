@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, InstanceOf, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
+from naep_pipeline._core.errors import warn_of_no_effect
 from naep_pipeline._core.options import Options, SpecPath
 from naep_pipeline._core.toml_options import read_options, validate_options
 from naep_pipeline.calibration import CalibrationOptions
@@ -100,11 +101,13 @@ class Spec(Options):
         common, folder = dict(values), (info.context or {}).get("folder", Path())
         years = validate_options(_Years, {"years": common.pop("years")}, "[years]").years
         earlier = common.pop("earlier", None)
+        if common.get("trend") and earlier is None and ["earlier" in keys for keys in years.values()] == [False]:
+            warn_of_no_effect("[trend]", "there is only one year")
         for year in sorted(years, key=calendar_year):
             first = earlier is None and "earlier" not in years[year]
             own = merged(common | {"trend": {}} if first else common, years[year])  # the first has nothing to link to
             if own.get("year") is not None and str(own["year"]) != str(year):
-                raise ValueError(f"[years] names each year, so year = {own['year']!r} has no effect. Remove it")
+                warn_of_no_effect(f"year = {own['year']!r}", "[years] names each year")
             earlier = validate_options(cls, {"earlier": earlier} | own | {"year": year}, f"[years.{year}]", folder)
         return {name: getattr(earlier, name) for name in earlier.model_fields_set}
 

@@ -1,10 +1,12 @@
 """The stages, called one at a time, cannot be given rows or variables that would make their numbers wrong."""
 
+import inspect
 import pickle
 import pkgutil
 import re
 import subprocess
 import sys
+from enum import Enum
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
@@ -223,3 +225,28 @@ def test_every_option_has_a_description():
     ours = [kind for kind in kinds if kind.__module__.startswith("naep_pipeline.")]
     assert naep_pipeline.Spec in ours
     assert [(kind, name) for kind in ours for name, key in kind.model_fields.items() if not key.description] == []
+
+
+def public_names():
+    """What a package exports, and what the manual names beside that."""
+    packages = [f"naep_pipeline.{name}" for name in (*naep_pipeline._SUBMODULES, "latent", "simulation.studies")]
+    modules = [naep_pipeline, *map(import_module, packages)]
+    found = [getattr(module, name) for module in modules for name in getattr(module, "__all__", ())]
+    found += [naep_pipeline.parallel.threads, naep_pipeline.review.set_standards, naep_pipeline.sensitivity.sensitivity]
+    found.append(import_module("naep_pipeline.simulation.studies.priors").plan_sample_size)
+    return [each for each in dict.fromkeys(filter(callable, found)) if each.__module__.startswith("naep_pipeline")]
+
+
+@pytest.mark.parametrize("public", public_names(), ids=lambda public: public.__name__)
+def test_a_public_docstring_describes_every_argument(public):
+    if inspect.isclass(public) and issubclass(public, Options):  # its keys have descriptions
+        assert public.__doc__
+        return
+    docstrings = [inspect.cleandoc(each.__doc__ or "") for each in getattr(public, "__mro__", [public])]
+    sections = re.findall(r"^(?:Parameters|Attributes)\n-+\n(.*?)(?=\n\n|\Z)", "\n\n".join(docstrings), re.M | re.S)
+    described = re.findall(r"\w+", " ".join(re.findall(r"^\S[^:\n]*", "\n".join(sections), re.M)))
+    arguments = (
+        [] if inspect.isclass(public) and issubclass(public, Exception | Enum) else inspect.signature(public).parameters
+    )
+    assert public.__doc__
+    assert [name for name in arguments if name not in described] == []

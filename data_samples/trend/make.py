@@ -1,4 +1,4 @@
-"""Write the synthetic two-year sample beside this file: python data_samples/trend/make.py"""
+"""Write the synthetic two-year sample beside this file, with `python data_samples/trend/make.py`."""
 
 from dataclasses import replace
 from pathlib import Path

@@ -1,5 +1,6 @@
 """The faults that we report to the user as a message, never as a traceback."""
 
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -14,6 +15,11 @@ class ConvergenceError(InputError):
 
 class OutputError(InputError, OSError):
     """The system refused to write a file. What was there before is unchanged."""
+
+
+def warn_of_no_effect(option: str, reason: str) -> None:
+    """Say that an option changes nothing. It is not refused: the result is right, and a stored spec must still run."""
+    warnings.warn(f"{option} has no effect, since {reason}. Remove it.", stacklevel=1)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -7,15 +7,34 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import pandas as pd
-from pydantic import AfterValidator, BaseModel, ConfigDict, PlainSerializer, PlainValidator, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    PlainSerializer,
+    PlainValidator,
+    ValidationInfo,
+    model_validator,
+)
 
-from naep_pipeline._core.errors import InputError
+from naep_pipeline._core.errors import InputError, warn_of_no_effect
 
 
 class Options(BaseModel):
     """Frozen options that refuse unknown keys. One subclass stands for one table of the spec."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    def _idle_keys(self) -> dict[str, str]:
+        """The keys that the other keys leave without effect, each with the reason."""
+        return {}
+
+    @model_validator(mode="after")
+    def _warn_of_idle_keys(self) -> Self:
+        for key, reason in self._idle_keys().items():
+            if getattr(self, key) != type(self).model_fields[key].get_default(call_default_factory=True):
+                warn_of_no_effect(key, reason)
+        return self
 
 
 class InputFrame:

@@ -38,13 +38,13 @@ class PriorOptions(Options):
         default=4.0, description="A soft limit on a, which two copies of one item would pass."
     )
 
-    @model_validator(mode="after")
-    def _one_prior_each(self) -> Self:
-        for normal, beta_keys in _REPLACED_BY_NORMAL.items():
-            changed = [key for key in beta_keys if getattr(self, key) != PriorOptions.model_fields[key].default]
-            if getattr(self, normal) and changed:
-                raise ValueError(f"{normal} takes the place of the beta prior, so {changed[0]} has no effect. Keep one")
-        return self
+    def _idle_keys(self) -> dict[str, str]:
+        return {
+            key: f"{normal} takes the place of the beta prior"
+            for normal, beta_keys in _REPLACED_BY_NORMAL.items()
+            for key in beta_keys
+            if getattr(self, normal)
+        }
 
 
 class InformativePriorOptions(Options):
@@ -65,12 +65,13 @@ class InformativePriorOptions(Options):
     )
     learner: Learner = Field(default="ridge", description="The method that learns them.")
 
+    def _idle_keys(self) -> dict[str, str]:
+        return {} if self.features else {"learner": "there are no features to learn from"}
+
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         if self.predictions and self.features:
             raise ValueError("give predictions, or features to learn them from, not both")
-        if not self.features and self.learner != "ridge":
-            raise ValueError("learner learns from features. Add those, or remove it")
         if not self.predictions and (self.residual_sd or any(self.residual_correlations)):
             raise ValueError("residual_sd and residual_correlations describe predictions. Add those, or remove these")
         if any(self.residual_correlations) and not self.residual_sd:
@@ -110,3 +111,6 @@ class CalibrationOptions(Options):
         default=1e-4, gt=0, le=1e-2, description="The largest remaining distance of a coefficient from the optimum."
     )
     max_iterations: int = Field(default=3000, ge=1, description="A fit that has not converged by then stops the run.")
+
+    def _idle_keys(self) -> dict[str, str]:
+        return {} if self.fixed else {"unanchored": "no items are fixed"}

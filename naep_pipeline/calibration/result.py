@@ -15,6 +15,8 @@ from naep_pipeline._core.summary import Summarised
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.latent.populations.groups import moments
 
+DIFFICULTIES = "difficulties"  # among a covariance's `attrs`: the estimates of b, by which its metric is known
+
 
 @dataclass(frozen=True, eq=False)
 class ScaleFit:
@@ -77,7 +79,9 @@ class Calibration(Summarised):
                 "This calibration has no standard errors. Free some items, and set standard_errors = true."
             )
         labels = pd.MultiIndex.from_arrays(np.vstack([fit.estimated for fit in fits]).T, names=["item", "parameter"])
-        return pd.DataFrame(block_diag(*(fit.covariance for fit in fits)), labels, labels)
+        covariance = pd.DataFrame(block_diag(*(fit.covariance for fit in fits)), labels, labels)
+        covariance.attrs[DIFFICULTIES] = dict(zip(self.parameters.names, self.parameters.b.tolist(), strict=True))
+        return covariance
 
     @property
     def populations(self) -> pd.DataFrame:

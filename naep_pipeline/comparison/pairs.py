@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from naep_pipeline._core.compiled import Booleans, Integers
-from naep_pipeline._core.errors import InputError, suggest
+from naep_pipeline._core.errors import InputError, suggest, warn_of_no_effect
 from naep_pipeline.data import ALL
 from naep_pipeline.estimation.groups import SEPARATOR, categories, label
 from naep_pipeline.estimation.options import JURISDICTION, Gap
@@ -127,7 +127,7 @@ class Plan:
             if group not in known:
                 raise InputError(f"[report] gaps names {group!r}, which {gap.variable} lacks.{suggest(group, known)}")
             if group.strip().casefold() in excluded:
-                raise InputError(f"[report] gaps names {group!r}, which exclude_groups leaves out. Remove it from one.")
+                warn_of_no_effect(f"The gap of {gap.group} and {gap.versus}", f"exclude_groups leaves out {group}")
         names = (gap.variable,) if gap.across == JURISDICTION else (gap.across, gap.variable)
         group_of = {groups.levels[g]: g for g in np.flatnonzero(groups.table == groups.tables.index(names))}
         levels = [key[:-1] for key in group_of if key[-1] == gap.group and (*key[:-1], gap.versus) in group_of]

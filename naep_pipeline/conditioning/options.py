@@ -34,3 +34,6 @@ class ConditioningOptions(Options):
     collinearity: float = Field(
         default=1e-4, gt=0, lt=0.5, description="The least 1 - R² of a contrast on those before it."
     )
+
+    def _idle_keys(self) -> dict[str, str]:
+        return {"variance_retained": "the lasso forms no components"} if self.reduction == "lasso" else {}

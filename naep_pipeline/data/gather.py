@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
-from naep_pipeline._core.errors import InputError
+from naep_pipeline._core.errors import InputError, warn_of_no_effect
 from naep_pipeline._core.options import InputFrame
 from naep_pipeline.data.joins import Join, Match, attach
 from naep_pipeline.data.limits import MAX_RESPONSES, MAX_STUDENTS
@@ -11,7 +11,7 @@ from naep_pipeline.data.long import LongFile
 from naep_pipeline.data.names import as_list, expand, fold
 from naep_pipeline.data.options import DataOptions, FileOptions, JoinOptions, Paths
 from naep_pipeline.data.problems import Problems
-from naep_pipeline.data.readers.files import open_file, refuse_unused_keys
+from naep_pipeline.data.readers.files import open_file, warn_of_unused_keys
 from naep_pipeline.data.readers.stack import Stack
 from naep_pipeline.data.readers.table import Source, Table
 from naep_pipeline.data.selection import Selection
@@ -34,7 +34,7 @@ def open_data(
             joins.append(Join(responses, keys, JoinOptions(file=long.file, on=keys, cardinality="one-to-one")))
     elif long:
         if long.sheet or long.encoding or long.layout:
-            problems.append("[data.responses] has no file, so sheet, encoding and layout belong under [data] itself.")
+            warn_of_no_effect("A sheet, encoding or layout under [data.responses]", "that table names no file")
         students = LongFile(students, ids, items, long, has_students=True)
     for options in data.joins:
         with problems.noted():
@@ -128,6 +128,6 @@ def matching_files(patterns: Paths) -> list[Path | InputFrame]:
 
 def _open(patterns: Paths, how: FileOptions, expected: Collection[str]) -> Source:
     paths = matching_files(patterns)
-    refuse_unused_keys(paths, how)
+    warn_of_unused_keys(paths, how)
     sources = [open_file(path, expected, how) for path in paths]
     return sources[0] if len(sources) == 1 else Stack(sources)

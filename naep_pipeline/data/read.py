@@ -20,7 +20,7 @@ from naep_pipeline.data.joins import JOIN_COLUMNS, Join
 from naep_pipeline.data.names import as_list
 from naep_pipeline.data.options import DataOptions, DesignOptions, ItemOptions, ScoringOptions, StudentOptions
 from naep_pipeline.data.problems import Problems
-from naep_pipeline.data.readers.files import open_file, refuse_unused_keys
+from naep_pipeline.data.readers.files import open_file, warn_of_unused_keys
 from naep_pipeline.data.readers.frames import Frame
 from naep_pipeline.data.readers.table import Source, Table
 from naep_pipeline.data.sample import read_matrix, read_sample
@@ -69,7 +69,7 @@ def read_assessment(
         encodings: dict[str, str] = {}
         if items:
             with problems.noted():
-                refuse_unused_keys([items.table], items)
+                warn_of_unused_keys([items.table], items)
                 item_file = open_file(items.table, [*HEADERS, *ITEM_HEADERS], items)
                 listed, encodings = parse_item_table(item_file, problems), dict(item_file.encodings)
                 if known and listed:

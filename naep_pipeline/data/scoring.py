@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from naep_pipeline._core.compiled import Floats, Integers
-from naep_pipeline._core.errors import InputError
+from naep_pipeline._core.errors import InputError, warn_of_no_effect
 from naep_pipeline.data.assessment import Status
 from naep_pipeline.data.checks.undeclared import refuse_stray_blanks, refuse_unkeyed_answers
 from naep_pipeline.data.item_table import Item
@@ -78,7 +78,7 @@ def score_responses(
         if blanks == "by-position":
             classify_blanks(status, scored_items, table, chosen.single.get("booklet"), jurisdiction.codes, options)
         else:
-            _refuse_keys_of_position(stated, str(options.rules))
+            _warn_of_keys_of_position(stated, str(options.rules))
             if not stated.blanks and len(jurisdiction.categories) > 1:
                 blank = status == BLANK
                 refuse_stray_blanks(blank, ~blank & (status != Status.NOT_PRESENTED.value), jurisdiction)
@@ -118,18 +118,15 @@ def _rule_for_blanks(items: Sequence[Item], status: Integers, omissions_marked: 
     )
 
 
-def _refuse_keys_of_position(stated: ScoringOptions, rules: str) -> None:
-    """Refuse the keys that act only on blanks that are read by position, where blanks are not presented."""
-    idle = ["booklet and booklets"] if stated.booklet else []
+def _warn_of_keys_of_position(stated: ScoringOptions, rules: str) -> None:
+    """These act only on blanks that are read by position."""
+    reason = 'blanks here are taken as not presented, and not as blanks = "by-position"'
+    if stated.booklet:
+        warn_of_no_effect("[items] booklet, with booklets,", reason)
     # An assessment's own `scoring` has every key filled in, and may be given again.
     filled_in = stated.blanks and stated.first_trailing_blank == NON_RESPONSE[rules].first_trailing_blank
     if stated.first_trailing_blank and not filled_in:
-        idle.append("first_trailing_blank")
-    if idle:
-        raise InputError(
-            f"Blanks here are taken as not presented, so [items] {' and '.join(idle)} would have no effect. Remove "
-            'that, or set [items] blanks = "by-position".'
-        )
+        warn_of_no_effect("[items] first_trailing_blank", reason)
 
 
 def _options_chosen(item: Item, column: Column) -> Integers:

@@ -36,9 +36,27 @@ def diagnose(
     exclude_groups: Collection[str] = (),
     anchors: pd.DataFrame | None = None,
 ) -> dict[str, pd.DataFrame]:
-    """Return the tables by name, `attention` first.
+    """Analyse the items: classically, for fit and local dependence under their calibration, and for DIF.
 
-    The calibration's populations are the jurisdictions, or one. anchors: a link's table of drift between years.
+    Parameters
+    ----------
+    assessment : Assessment
+        The students and their responses.
+    calibration : Calibration
+        Its populations are the jurisdictions, or one. The likelihood columns of `model_fit` are its own.
+    options : DiagnosticOptions, optional
+        The keys of `[diagnostics]`.
+    minimums : Minimums, optional
+        How few students and schools a figure may describe.
+    exclude_groups : collection of str
+        Labels that DIF leaves out.
+    anchors : DataFrame, optional
+        A link's table of drift between years.
+
+    Returns
+    -------
+    dict of str to DataFrame
+        The tables by name, `attention` first.
     """
     options, minimums = options or DiagnosticOptions(), minimums or Minimums()
     scales = _evidence(assessment, calibration)
@@ -80,7 +98,13 @@ def diagnose(
 
 
 def check_diagnostics(assessment: Assessment, options: DiagnosticOptions, exclude_groups: Collection[str] = ()) -> None:
-    """Raise what `diagnose` would, before anything is fitted."""
+    """Raise what `diagnose` would, before anything is fitted.
+
+    Parameters
+    ----------
+    assessment, options, exclude_groups
+        As for `diagnose`.
+    """
     dif_groups(assessment, options.dif, exclude_groups)
 
 
@@ -90,14 +114,14 @@ def _evidence(assessment: Assessment, calibration: Calibration) -> list[fit.Scal
     is_fixed = pd.Index(names).isin(calibration.parameters.names[calibration.is_fixed])
 
     def gather(scale: str) -> fit.ScaleEvidence:
-        own, known = parameters.scales == scale, pd.Index(calibration.fits[scale].populations)
+        on_scale, known = parameters.scales == scale, pd.Index(calibration.fits[scale].populations)
         group = known.get_indexer(labels.categories)[labels.codes] * (len(known) > 1)
         if (group < 0).any():
             raise InputError(f"The calibration has no population {labels[group.argmin()]}. Calibrate by jurisdiction.")
-        items = parameters[own]
-        likelihood = Likelihood.pack(scores[own], items.max_score, items.names, assessment.students.index)
+        items = parameters[on_scale]
+        likelihood = Likelihood.pack(scores[on_scale], items.max_score, items.names, assessment.students.index)
         return fit.ScaleEvidence.gather(
-            likelihood, items, is_fixed[own], calibration.fits[scale], assessment.sample, group
+            likelihood, items, is_fixed[on_scale], calibration.fits[scale], assessment.sample, group
         )
 
     return map_threads(gather, dict.fromkeys(parameters.scales))

@@ -79,7 +79,11 @@ class ScaleEvidence:
 
 
 def item_fit(evidence: ScaleEvidence, minimums: Minimums) -> pd.DataFrame:
-    """RMSD and mean deviation, in all and in each population that the reporting rules allow."""
+    """RMSD and mean deviation, in all and in each population that the reporting rules allow.
+
+    With `f` the weight expected at each node, and `O` and `P` the expected and the fitted share of a score there,
+    RMSD is the root of the mean of `(O - P)²` over `f` and the scores, as in PISA (Oliveri and von Davier, 2011).
+    """
     items, taken, school = evidence.items, ~np.isnan(evidence.scores), evidence.sample.school
     whole = _deviations(evidence, evidence.counts.sum(axis=0), taken, evidence.sample.weight)
     whole["se_mean_deviation"] = np.array([_drift_error(evidence, j, taken[j]) for j in range(len(items))])

@@ -31,9 +31,33 @@ def estimate_directly(
     options: DirectOptions | None = None,
     scales: Mapping[str, ScaleOptions] | None = None,
 ) -> dict[str, pd.DataFrame]:
-    """Return the tables `direct_estimates` and, if the report has linear regressions, `direct_regressions`.
+    """Estimate the report's means and linear regressions by marginal maximum likelihood, with no plausible values.
 
-    scales: each scale's `slope` and `intercept`, and its `weight` in the composite; by default, θ itself.
+    Each table is a latent regression `θ ~ N(β'x, σ²)` on its own variables alone, fitted to one subscale at a time.
+
+    Parameters
+    ----------
+    assessment : Assessment
+        The students, their responses and their weights.
+    parameters : ItemParameters
+        The items, which are held.
+    design : DesignOptions
+        The replication method.
+    report : ReportOptions
+        The tables and their reporting rules.
+    options : DirectOptions, optional
+        The keys of `[direct_estimation]`.
+    scales : dict of ScaleOptions, optional
+        Each scale's `slope` and `intercept`, and its `weight` in the composite; by default, θ itself.
+
+    Returns
+    -------
+    dict of str to DataFrame
+        `direct_estimates` and, if the report has linear regressions, `direct_regressions`.
+
+    References
+    ----------
+    Cohen and Jiang (1999), Journal of the American Statistical Association 94, 1035-1044.
     """
     scales = {name: scale.model_copy(update={"limits": None}) for name, scale in (scales or {}).items()}
     if any(scale.mean is not None for scale in scales.values()):

@@ -17,7 +17,15 @@ COMPOSITE = "composite"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PlausibleValues(Summarised):
-    """values: `(n_students, count)` for each scale; constants: the slope and intercept that took θ there."""
+    """Plausible values on the reporting scales.
+
+    Attributes
+    ----------
+    values : dict of ndarray
+        `(n_students, count)` for each scale, with any composite first.
+    constants : dict of tuple
+        The slope and intercept that took each scale's θ there.
+    """
 
     values: dict[str, Floats]
     constants: dict[str, tuple[float, float]]
@@ -51,7 +59,21 @@ def value_columns(scale: str, count: int) -> list[str]:
 def to_reporting_scale(
     theta: Mapping[str, Floats], scales: Mapping[str, ScaleOptions], weights: Floats | None = None
 ) -> PlausibleValues:
-    """Transform each scale as `scales` says (one that it leaves undefined stays as it is) and add the composite."""
+    """Transform each scale's θ linearly, and add the composite if the scales have weights.
+
+    Parameters
+    ----------
+    theta : dict of ndarray or DataFrame
+        `(n_students, count)` for each scale. Frames are matched by index.
+    scales : dict of ScaleOptions
+        A scale that is left out, or has no constants, stays as it is.
+    weights : array_like, optional
+        The students', for scales that are set to a mean and SD.
+
+    Returns
+    -------
+    PlausibleValues
+    """
     check_scales(scales, list(theta))
     theta, weights = _in_one_order(theta, weights)
     values, constants = {}, {}
@@ -103,6 +125,7 @@ def mean_and_sd(values: Floats, weights: Floats | None) -> tuple[float, float]:
 
 
 def check_scales(scales: Mapping[str, ScaleOptions], known: list[str]) -> None:
+    """Refuse a scale that has no items, and weights that cannot form a composite."""
     for name in scales:
         if name not in known:
             raise InputError(

@@ -20,8 +20,14 @@ _RIDGE = 1e-9
 class Entries(NamedTuple):
     """The rows of coefficients: one for an item that is the same everywhere, and more for one that differs by group.
 
-    item: (n_entries,), each entry's item; serves: (n_entries, n_groups), the groups in which it is that item.
-    The rest of the engine sees each entry as an item that only those groups were given.
+    The rest of the engine sees each entry as an item that only its groups were given.
+
+    Attributes
+    ----------
+    item : ndarray
+        Each entry's item.
+    serves : ndarray
+        `(n_entries, n_groups)`, the groups in which it is that item.
     """
 
     item: Integers

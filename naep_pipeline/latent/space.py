@@ -10,9 +10,16 @@ _MOST_NODES = 2_048  # along one dimension
 
 
 class Grid:
-    """Every combination of the points of `axis`, in `n_dimensions`. A few points make them discrete classes.
+    """The nodes at which θ is evaluated. A few points on the axis make them discrete classes.
 
-    nodes: (n_dimensions, n_nodes).
+    Attributes
+    ----------
+    axis : ndarray
+        Equally spaced points.
+    n_dimensions : int
+        Each has the same axis.
+    nodes : ndarray
+        `(n_dimensions, n_nodes)`, every combination of the points.
     """
 
     def __init__(self, axis: Floats, n_dimensions: int = 1) -> None:

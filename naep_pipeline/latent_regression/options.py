@@ -35,3 +35,9 @@ class PopulationModelOptions(ConditioningOptions):
         default=1e-5, gt=0, le=1e-2, description="The largest remaining distance of a parameter from the optimum."
     )
     max_iterations: int = Field(default=500, ge=1, description="A fit that has not converged by then stops the run.")
+
+    def _idle_keys(self) -> dict[str, str]:
+        idle = super()._idle_keys()
+        if self.posterior != "gauss-hermite":
+            idle["nodes"] = 'the posterior is not "gauss-hermite"'
+        return idle

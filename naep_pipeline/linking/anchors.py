@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from naep_pipeline._core.compiled import Floats
 from naep_pipeline._core.errors import ConvergenceError, InputError, suggest
 from naep_pipeline.items import ItemParameters
+from naep_pipeline.latent.space import INTEGRATION, choose_grid
 from naep_pipeline.linking.options import METHODS
 
 Line = tuple[float, float]
@@ -19,7 +20,7 @@ Line = tuple[float, float]
 LIKELIHOOD = "likelihood"
 """Haebara's criterion over each score's probability: it weighs the anchors as a likelihood does."""
 
-THETA = np.linspace(-6, 6, 49)
+THETA = choose_grid((-6, 6), 1, INTEGRATION).axis  # curves are compared under a standard normal
 DENSITY = np.exp(-(THETA**2) / 2) / np.exp(-(THETA**2) / 2).sum()
 """The standard normal weights of `THETA`, the points at which curves are compared."""
 

@@ -52,3 +52,8 @@ class TrendOptions(Options):
         default="single", description="Whether tests between years are adjusted over a variable's groups."
     )
     earlier_year: Year | None = Field(default=None, description="The year of a saved run that states none.")
+
+    def _idle_keys(self) -> dict[str, str]:
+        if self.method == "equivalent-samples":
+            return dict.fromkeys(["split", "unit"], "equivalent samples are linked without anchors")
+        return {}

@@ -211,10 +211,11 @@ def _convergence(view: View) -> Iterator[Block]:
     headings = {
         "jurisdiction": "Jurisdiction",
         "iterations": "Iterations",
+        "log_likelihood": "Log-likelihood",
         "distance": "Distance to the optimum",
         "converged": "Converged",
     }
-    yield from _table("Convergence of the population models", populations, headings)
+    yield from _table("Convergence of the population models", populations, headings, decimals=1)
 
 
 def _fits(view: View, stage: str) -> pd.DataFrame:

@@ -23,21 +23,8 @@ def migrate_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
     while isinstance(spec, dict):
         spec["design"]["shared_strata"] = True
         spec["report"]["protect_below"] = 5
-        _drop_idle_keys(spec)
         spec = spec["earlier"]
     return manifest | {"format_version": 2, "encodings": {}, "unused_fixed_items": []}
-
-
-def _drop_idle_keys(table: _Fields) -> None:
-    """Remove, at any depth, the keys of priors that had no effect beside the others. They are now refused."""
-    idle = ["guessing_weight"] if table.get("logit_guessing") else []
-    idle += ["ceiling_weight", "ceiling"] if table.get("logit_ceiling") else []
-    idle += ["learner"] if "residual_sd" in table and not table["features"] else []
-    for key in idle:
-        table.pop(key, None)
-    for part in table.values():
-        if isinstance(part, dict):
-            _drop_idle_keys(part)
 
 
 def migrate_stage(name: str, stored: Parts) -> Parts | None:

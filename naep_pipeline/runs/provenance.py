@@ -59,7 +59,9 @@ def fingerprint(parts: Any, hashes: dict[str, str]) -> str:
 @cache
 def versions() -> dict[str, str]:
     """The software that can change a result: our release and source, Python, the machine and the libraries."""
-    sources = sorted(Path(naep_pipeline.__file__).parent.rglob("*.py"))
+    sources = sorted(
+        path for kind in ("py", "html", "css") for path in Path(naep_pipeline.__file__).parent.rglob(f"*.{kind}")
+    )
     return {
         "naep-pipeline": naep_pipeline.__version__,
         "source_sha256": hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest(),

@@ -13,7 +13,7 @@ from naep_pipeline.latent import Grid, Likelihood, choose_grid
 from naep_pipeline.latent.likelihood import score_matrix
 from naep_pipeline.latent.space import ROOT_FINDING
 from naep_pipeline.parallel import chunks, map_threads, threads
-from naep_pipeline.scoring.item_error import ItemError
+from naep_pipeline.scoring.item_error import ItemError, checked_covariance
 from naep_pipeline.scoring.options import ScoreOptions
 
 _STUDENTS_A_PIECE = 2_000
@@ -55,6 +55,8 @@ def score(
     Warm (1989), Psychometrika 54, 427-450. Bock and Mislevy (1982), Applied Psychological Measurement 6, 431-444.
     """
     scores, parts = score_matrix(responses, parameters.names), []
+    if covariance is not None:
+        covariance = checked_covariance(covariance, parameters)
     for scale, items in parameters.by_scale().items():
         likelihood = Likelihood.pack(scores[parameters.scales == scale], items.max_score, items.names, responses.index)
         table = _score_scale(likelihood, items, options or ScoreOptions(), covariance)

@@ -26,3 +26,8 @@ class ScoreOptions(Options):
         """The `bounds` or, by default, six prior SDs on each side of the prior mean."""
         half_width = 6 * max(self.prior_sd, 1)
         return self.bounds or (self.prior_mean - half_width, self.prior_mean + half_width)
+
+    def _idle_keys(self) -> dict[str, str]:
+        if self.bounds and self.method in ("ml", "wl"):
+            return dict.fromkeys(["prior_mean", "prior_sd"], f"{self.method} has no prior, and the bounds are given")
+        return {}

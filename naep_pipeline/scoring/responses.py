@@ -12,9 +12,23 @@ from naep_pipeline.items.table import refuse_filler_step
 def read_responses(
     path: Path, id: str | None, items: ItemOptions, parameters: ItemParameters | None = None
 ) -> pd.DataFrame:
-    """Scores by id, in its order. Keys, codes and recodes in the item table are applied.
+    """Read a file of responses, and apply the item table's keys, codes and recodes.
 
-    parameters: they give the model and highest score of each item for which the item table states none.
+    Parameters
+    ----------
+    path : Path
+        A row for each student.
+    id : str or None
+        The column of ids. Without one, students are numbered.
+    items : ItemOptions
+        The item table and the scoring rules.
+    parameters : ItemParameters, optional
+        They give the model and highest score of each item for which the item table states none.
+
+    Returns
+    -------
+    DataFrame
+        Scores by id, in its order.
     """
     known = None if parameters is None else lambda _: parameters
     assessment = read_assessment(DataOptions(students=path, id=id), DesignOptions(), items, Columns(), known)

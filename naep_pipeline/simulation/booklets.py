@@ -10,7 +10,22 @@ from naep_pipeline.simulation.population import scale_names
 
 
 def make_items(options: SimulationOptions, rng: np.random.Generator, prefix: str = "M") -> pd.DataFrame:
-    """A NAEP-like mix of items, as one table of `item, scale, model, options, block` and the true parameters."""
+    """Simulate a NAEP-like mix of items.
+
+    Parameters
+    ----------
+    options : SimulationOptions
+        The shape of the assessment.
+    rng : Generator
+        The source of random numbers.
+    prefix : str
+        Of the items' names.
+
+    Returns
+    -------
+    DataFrame
+        `item, scale, model, options, block` and the true parameters.
+    """
     index = np.arange(options.items)
     model = rng.choice(["3PL", "2PL", "GPCM"], options.items, p=[0.6, 0.2, 0.2])
     choice, polytomous = model == "3PL", model == "GPCM"

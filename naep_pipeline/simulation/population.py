@@ -28,9 +28,18 @@ REPORTING_VARIABLES = list(_VARIABLES)
 
 @dataclass(frozen=True, eq=False)
 class Population:
-    """School s holds the `SCHOOL_SIZE` rows from `s * SCHOOL_SIZE`. Schools are in order of their `context`.
+    """A finite population. School s holds the `SCHOOL_SIZE` rows from `s * SCHOOL_SIZE`.
 
-    theta: (n_students, n_scales); status: each student's socio-economic status; variables: the reporting variables.
+    Attributes
+    ----------
+    theta : ndarray
+        `(n_students, n_scales)`.
+    status : ndarray
+        Each student's socio-economic status.
+    context : ndarray
+        Each school's, in rising order.
+    variables : DataFrame
+        The reporting variables.
     """
 
     theta: Floats
@@ -40,11 +49,26 @@ class Population:
 
 
 def scale_names(count: int) -> list[str]:
+    """The names of the first `count` subscales."""
     return [_SCALE_NAMES[k] if k < len(_SCALE_NAMES) else f"scale{k + 1}" for k in range(count)]
 
 
 def make_population(options: SimulationOptions, rng: np.random.Generator, shift: float = 0.0) -> Population:
-    """One jurisdiction, whose mean θ is `shift`."""
+    """Simulate one jurisdiction's schools and students.
+
+    Parameters
+    ----------
+    options : SimulationOptions
+        The shape of the assessment.
+    rng : Generator
+        The source of random numbers.
+    shift : float
+        Its mean θ. The SD is 1.
+
+    Returns
+    -------
+    Population
+    """
     n_schools = options.schools * options.schools_per_sampled_school
     school = np.repeat(np.arange(n_schools), SCHOOL_SIZE)
 

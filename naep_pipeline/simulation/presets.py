@@ -22,7 +22,22 @@ _MOST_IN_A_CSV = 20_000
 
 
 def simulate(preset: str | SimulationOptions, out: str | Path, *, seed: int = 0) -> Path:
-    """Write a synthetic assessment into the new or empty folder `out`, and return the path of its spec."""
+    """Write a synthetic assessment, with a spec that runs on it and the truth.
+
+    Parameters
+    ----------
+    preset : str or SimulationOptions
+        One of `PRESETS` by name, or any shape.
+    out : str or Path
+        A new or empty folder.
+    seed : int
+        The same seed gives the same files.
+
+    Returns
+    -------
+    Path
+        Of the spec.
+    """
     if isinstance(preset, str) and preset not in PRESETS:
         raise InputError(f"There is no preset {preset!r}. Use one of {', '.join(PRESETS)}.")
     options, out = PRESETS[preset] if isinstance(preset, str) else preset, Path(out)

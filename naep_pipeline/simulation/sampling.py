@@ -18,7 +18,17 @@ ITEM_COLUMNS = ["item", "scale", "model", "options", "block"]
 
 @dataclass(frozen=True, eq=False)
 class SimulatedSample:
-    """design: `SCHOOL, STRATUM, UNIT, WEIGHT, BOOKLET`; background: reporting variables, then questions `Q1…`."""
+    """A sample of students, with the truth about them.
+
+    Attributes
+    ----------
+    design : DataFrame
+        `SCHOOL, STRATUM, UNIT, WEIGHT, BOOKLET`.
+    background : DataFrame
+        The reporting variables, and then the questions `Q1…`.
+    responses, items, theta : DataFrame
+        The scores, the items with their true parameters, and the true abilities.
+    """
 
     design: pd.DataFrame
     background: pd.DataFrame
@@ -44,9 +54,24 @@ class SimulatedSample:
 def draw_sample(
     population: Population, items: pd.DataFrame, options: SimulationOptions, rng: np.random.Generator, size: int = 0
 ) -> SimulatedSample:
-    """Two schools from each stratum, the poorer strata being smaller; then `size` students (by default, all asked for).
+    """Draw two schools from each stratum, the poorer strata being smaller; then students, and their answers.
 
-    items: a table from `make_items`, or any with its columns.
+    Parameters
+    ----------
+    population : Population
+        To draw from.
+    items : DataFrame
+        A table from `make_items`, or any with its columns.
+    options : SimulationOptions
+        The shape of the assessment.
+    rng : Generator
+        The source of random numbers.
+    size : int
+        The number of students, if not that of `options`.
+
+    Returns
+    -------
+    SimulatedSample
     """
     schools, school_weight = _draw_schools(len(population.context), options.schools // 2, rng)
     takes = np.diff(np.arange(len(schools) + 1) * (size or options.students) // len(schools))

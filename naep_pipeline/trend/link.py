@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from naep_pipeline.data import Assessment
 from naep_pipeline.imputation import ScaleOptions
 from naep_pipeline.imputation.reporting_scale import mean_and_sd
 from naep_pipeline.items import ItemParameters
+from naep_pipeline.latent.populations.groups import moments
 from naep_pipeline.linking import METHODS, Anchors, TrendOptions
 from naep_pipeline.linking.anchors import LIKELIHOOD, Line
 from naep_pipeline.linking.checks import drift, weaknesses
@@ -27,9 +29,22 @@ _PLOTTED = np.linspace(-3, 3, 13)
 
 @dataclass(frozen=True, eq=False)
 class EarlierYear:
-    """theta: its plausible values before `constants` took them to the reporting scales.
+    """What a link needs of the year before.
 
-    redraw: draws them again, under other item parameters. alone: whether its own responses alone gave `calibration`.
+    Attributes
+    ----------
+    assessment : Assessment
+        Its students and responses.
+    calibration : Calibration or None
+        None if its plausible values came with the data.
+    theta : dict of ndarray
+        Its plausible values, before `constants` took them to the reporting scales.
+    constants : dict of tuple
+        Each scale's slope and intercept.
+    redraw : callable
+        Draws `theta` again, under other item parameters.
+    alone : bool
+        Whether its own responses alone gave `calibration`.
     """
 
     assessment: Assessment
@@ -48,11 +63,21 @@ class EarlierYear:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class YearLink(Summarised):
-    """calibration: this year's items and populations. scales: what takes θ on their metric to the reporting scales.
+    """A year's items and reporting scales, on the scales of the year before.
 
-    deviations: `scale, unit, shift, stretch`, the jackknife's changes to this year's scores, whose squares sum to
-        their variances. The shift is at the year's mean and in its SDs; the stretch is a proportion.
-    anchors, curves: each anchor's drift, and its expected score in both years. flags: each scale's weaknesses.
+    Attributes
+    ----------
+    calibration : Calibration or None
+        This year's items and populations.
+    scales : dict of ScaleOptions
+        What takes θ on their metric to the reporting scales.
+    deviations : DataFrame
+        `scale, unit, shift, stretch`: the jackknife's changes to this year's scores, whose squares sum to their
+        variances. The shift is at the year's mean and in its SDs; the stretch is a proportion.
+    anchors, curves : DataFrame
+        Each anchor's drift, and its expected score in both years.
+    flags : dict of str
+        Each scale's weaknesses.
     """
 
     calibration: Calibration | None
@@ -77,7 +102,33 @@ def link_year(
     options: TrendOptions,
     calibration: CalibrationOptions,
 ) -> YearLink:
-    """Calibrate this year so that it reports on the earlier year's scales. `scales` gives their weights and limits."""
+    """Calibrate this year so that it reports on the earlier year's scales.
+
+    By default both years are calibrated together, as in NAEP, and the constants are those that give the earlier year
+    its published mean and SD again. Every method's error comes from a jackknife of the anchors, with each year
+    calibrated by itself.
+
+    Parameters
+    ----------
+    earlier : EarlierYear
+        The year to link to.
+    assessment : Assessment
+        This year's.
+    scales : dict of ScaleOptions
+        The scales' weights and limits.
+    options : TrendOptions
+        The keys of `[trend]`.
+    calibration : CalibrationOptions
+        The keys of `[calibration]`.
+
+    Returns
+    -------
+    YearLink
+
+    References
+    ----------
+    Kolen and Brennan (2014), Test Equating, Scaling, and Linking, 3rd edition, chapter 6.
+    """
 
     def defined(scale: str, **definition: float) -> ScaleOptions:
         kept = scales.get(scale, ScaleOptions())
@@ -86,36 +137,42 @@ def link_year(
     names = list(dict.fromkeys([*scales, *(assessment.supplied_values or assessment.items["scale"])]))
     if options.method == "equivalent-samples":
         matched = {name: earlier.published(name) for name in names}
-        own = None if assessment.supplied_values else calibrate_assessment(assessment, calibration)
-        return YearLink(own, {name: defined(name, mean=mean, sd=sd) for name, (mean, sd) in matched.items()})
+        items = None if assessment.supplied_values else calibrate_assessment(assessment, calibration)
+        return YearLink(items, {name: defined(name, mean=mean, sd=sd) for name, (mean, sd) in matched.items()})
     if assessment.supplied_values or earlier.calibration is None:
         # Supplied values are on the scale of the earlier year's file, which a change of mode may have moved.
         moved = {} if earlier.calibration else earlier.constants
         kept = {name: moved.get(name, (1.0, 0.0)) for name in names}
         return YearLink(None, {name: defined(name, slope=a, intercept=b) for name, (a, b) in kept.items()})
 
-    separate, quick = options.method in METHODS, calibration.model_copy(update={"standard_errors": False})
-    own = final = calibrate_assessment(assessment, calibration if separate else quick)
+    # Whatever the method, the anchors are checked by calibrating each year by itself.
+    is_separate, without_errors = options.method in METHODS, calibration.model_copy(update={"standard_errors": False})
+    separate = calibrate_assessment(assessment, calibration if is_separate else without_errors)
     target = earlier.calibration.parameters
     if options.method == "concurrent" and not earlier.alone:
-        target = _calibrate_earlier(earlier.assessment, quick).parameters
+        target = _calibrate_earlier(earlier.assessment, without_errors).parameters
     target = target.select(shared_items(earlier.assessment, assessment, options))
-    method = options.method if separate else LIKELIHOOD
-    lines, *tables, flags = zip(
-        *(_check_scale(name, own, target, method, earlier.assessment, assessment, options.unit) for name in names),
-        strict=True,
-    )
+    method, years = options.method if is_separate else LIKELIHOOD, (earlier.assessment, assessment)
+    checks = {name: _check_scale(name, separate, target, method, *years, options.unit) for name in names}
+
     constants = dict(earlier.constants)
-    if separate:
-        for name, (slope, intercept) in zip(names, lines, strict=True):
-            constants[name] = constants[name][0] * slope, constants[name][0] * intercept + constants[name][1]
+    if is_separate:
+        final = separate
+        for name, check in checks.items():
+            (slope, intercept), (to_score, at_zero) = check.line, constants[name]
+            constants[name] = to_score * slope, to_score * intercept + at_zero
     elif options.method == "fixed":
         final = calibrate_assessment(assessment, calibration, fixed=target)
     else:
         final, constants = _concurrent(earlier, assessment, list(target.names), calibration)
-    reporting = {name: defined(name, slope=constants[name][0], intercept=constants[name][1]) for name in names}
-    deviations, anchors, curves = (pd.concat(parts, ignore_index=True) for parts in tables)
-    return YearLink(final, reporting, deviations, anchors, curves, dict(zip(names, flags, strict=True)))
+    return YearLink(
+        calibration=final,
+        scales={name: defined(name, slope=constants[name][0], intercept=constants[name][1]) for name in names},
+        deviations=pd.concat([check.deviations for check in checks.values()], ignore_index=True),
+        anchors=pd.concat([check.drift for check in checks.values()], ignore_index=True),
+        curves=pd.concat([check.curves for check in checks.values()], ignore_index=True),
+        flags={name: check.flag for name, check in checks.items()},
+    )
 
 
 def shared_items(earlier: Assessment, later: Assessment, options: TrendOptions) -> list[str]:
@@ -125,6 +182,7 @@ def shared_items(earlier: Assessment, later: Assessment, options: TrendOptions) 
 
 
 def anchor_units(assessment: Assessment, column: str | None) -> dict[str, str]:
+    """Each item's passage or block, from this column of the item table."""
     return assessment.items.set_index("item")[column].dropna().astype(str).to_dict() if column else {}
 
 
@@ -136,26 +194,32 @@ def _calibrate_earlier(year: Assessment, options: CalibrationOptions) -> Calibra
         raise type(error)(f"In calibrating the earlier year again: {error}\n{remedy}") from None
 
 
+class _ScaleCheck(NamedTuple):
+    line: Line
+    deviations: pd.DataFrame
+    drift: pd.DataFrame
+    curves: pd.DataFrame
+    flag: str
+
+
 def _check_scale(
     scale: str,
-    own: Calibration,
+    separate: Calibration,
     target: ItemParameters,
     method: str,
     earlier: Assessment,
     later: Assessment,
     unit: str | None,
-) -> tuple[Line, pd.DataFrame, pd.DataFrame, pd.DataFrame, str]:
+) -> _ScaleCheck:
     """Link the two years' separate calibrations: the line, its jackknife, the drift, the curves and the weaknesses."""
-    anchors = Anchors.between(own.parameters, target[target.scales == scale])
+    anchors = Anchors.between(separate.parameters, target[target.scales == scale])
     names, weights = anchors.source.names, np.ones(len(anchors))
     if method == LIKELIHOOD:
         weights = 1 / np.sum([1 / year.responses[names].count() for year in (earlier, later)], axis=0)
     slope, intercept = line = anchors.constants(method, weights)
 
-    fit = own.fits[scale]
-    density = fit.share @ fit.density
-    mean = density @ fit.grid
-    sd = np.sqrt(density @ (fit.grid - mean) ** 2)
+    fit = separate.fits[scale]
+    mean, sd = map(float, moments(fit.grid, fit.share @ fit.density))
     without = leave_out(anchors, method, line, weights, anchor_units(later, unit))
     changes = (np.array(list(without.values())) - line) * np.sqrt(multiplier(len(without))) / slope
     deviations = pd.DataFrame({"unit": list(without), "shift": changes @ [mean, 1] / sd, "stretch": changes[:, 0]})
@@ -169,7 +233,7 @@ def _check_scale(
     deviations, checked, plotted = (
         frame.assign(scale=scale)[["scale", *frame]] for frame in (deviations, checked, plotted)
     )
-    return line, deviations, checked, plotted, flag
+    return _ScaleCheck(line, deviations, checked, plotted, flag)
 
 
 def _concurrent(

@@ -1,6 +1,5 @@
 """Every check of a spec against its data that needs no fitted model."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from naep_pipeline._core.errors import InputError
+from naep_pipeline._core.errors import InputError, warn_of_no_effect
 from naep_pipeline._core.toml_options import OptionsError
 from naep_pipeline.calibration.calibrate import check_calibration
 from naep_pipeline.calibration.inputs import read_fixed
@@ -82,9 +81,7 @@ def read_and_check(spec: Spec) -> Checked:
         earlier = read_and_check(spec.earlier)
         years = earlier.years
         if spec.trend.earlier_year not in (None, *years):
-            raise InputError(
-                f"[trend] earlier_year is {spec.trend.earlier_year}, but the year before is {years[-1]}. Remove it."
-            )
+            warn_of_no_effect("[trend] earlier_year", f"the year before is {years[-1]}")
     elif isinstance(spec.earlier, Path):
         earlier = in_year(load_run(spec.earlier.parent), spec.trend.earlier_year)
         years = earlier.manifest["years"]
@@ -142,14 +139,10 @@ def _check_tables(spec: Spec, assessment: Assessment, scales: list[str]) -> None
 
 
 def _warn_of_unused_tables(spec: Spec) -> None:
-    """These are not refused, as the years of a trend share them, and only some years may supply their values."""
-    tables = {name: getattr(spec, name) for name in ("calibration", "conditioning", "plausible_values")}
-    if changed := [f"[{name}]" for name, options in tables.items() if options != type(options)()]:
-        warnings.warn(
-            f"The plausible values come from the data and nothing is fitted, so the keys of {' and '.join(changed)} "
-            "have no effect. Remove them, or add [items] to draw new values.",
-            stacklevel=1,
-        )
+    for name in ("calibration", "conditioning", "plausible_values"):
+        options = getattr(spec, name)
+        if options != type(options)():
+            warn_of_no_effect(f"[{name}]", "the plausible values come from the data, and nothing is fitted")
 
 
 def _check_items(spec: Spec, assessment: Assessment) -> None:

@@ -147,7 +147,6 @@ def test_total_error_counts_nothing_twice_and_cancels_in_differences(tables):
         ({"compare": ["means"]}, "Did you mean 'mean'"),
         ({"gaps": [GAP | {"group": "girls"}]}, "Did you mean 'girl'"),
         ({"gaps": [GAP]}, "needs a variable in `across`"),
-        ({"gaps": [GAP | {"across": "home"}], "exclude_groups": ["Girl"]}, "which exclude_groups leaves out"),
         ({"regressions": [{}, {}]}, "two are called 'math ~ 1'"),
         ({"correlations": [{}]}, "needs two or more"),
     ],
@@ -156,6 +155,11 @@ def test_total_error_counts_nothing_twice_and_cancels_in_differences(tables):
 def test_a_bad_report_is_refused(stage, report, message):
     with pytest.raises(InputError, match=message):
         stage(*draw(), JK2, ReportOptions(**report))
+
+
+def test_a_gap_of_an_excluded_group_is_named():
+    with pytest.warns(UserWarning, match="has no effect, since exclude_groups leaves out girl"):
+        tabulate(*draw(), JK2, ReportOptions(gaps=[GAP | {"across": "home"}], exclude_groups=["Girl"]))
 
 
 def test_a_family_that_matches_nothing_is_refused():

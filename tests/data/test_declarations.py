@@ -7,28 +7,30 @@ import pytest
 
 from naep_pipeline import InputError
 from naep_pipeline.data import Columns, DataOptions, DesignOptions, build_assessment, read_assessment
+from naep_pipeline.data.options import FileOptions
+from naep_pipeline.data.readers.files import warn_of_unused_keys
 
 
 @pytest.mark.parametrize(
     ("name", "key"),
     [("a.csv", "sheet"), ("a.parquet", "encoding"), ("a.xlsx", "encoding"), ("a.xlsx", "layout"), ("a.sav", "layout")],
 )
-def test_a_key_that_the_format_has_no_use_for_is_refused(tmp_path, read, name, key):
-    with pytest.raises(InputError, match=f"The key {key} has no effect on {name}"):
-        read(tmp_path / name, **{key: "cp1251"})
+def test_a_key_that_the_format_has_no_use_for_is_named(tmp_path, name, key):
+    with pytest.warns(UserWarning, match=f"The key {key} of {name} has no effect"):
+        warn_of_unused_keys([tmp_path / name], FileOptions(**{key: "cp1251"}))
 
 
 def test_a_key_may_be_for_some_of_the_stacked_files(tmp_path, students, read, clean, assert_same):
     students[24:].to_csv(tmp_path / "a.csv", index=False, encoding="cp1252")
     assert_same(read([tmp_path / "a.csv", students[:24]], encoding="cp1252"), clean)
-    with pytest.raises(InputError, match="The key encoding has no effect on students"):
-        read(students, encoding="cp1252")
+    with pytest.warns(UserWarning, match="The key encoding of students has no effect"):
+        assert_same(read(students, encoding="cp1252"), clean)
 
 
 def test_long_responses_without_a_file_take_no_keys_of_one(students, read):
     items = ["q1", "q2", "q3"]
     long = students.melt(students.columns.drop(items), items, "item", "response")
-    with pytest.raises(InputError, match=r"sheet, encoding and layout belong under \[data\]"):
+    with pytest.warns(UserWarning, match=r"under \[data.responses\] has no effect"):
         read(long, responses={"sheet": "Answers"})
 
 

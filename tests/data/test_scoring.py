@@ -191,11 +191,11 @@ def test_a_label_for_multiple_marks_does_not_make_blanks_not_presented():
     assert statuses(build_assessment(answers, items, labels={"q0": {"*": "Omitted"}}))[0] == "SNS"
 
 
-def test_keys_for_reading_by_position_are_refused_where_blanks_are_not_presented():
+def test_keys_for_reading_by_position_are_named_where_blanks_are_not_presented():
     rows = ["AB..", "ABCD"]
-    with pytest.raises(InputError, match=r"\[items\] first_trailing_blank would have no effect"):
+    with pytest.warns(UserWarning, match=r"\[items\] first_trailing_blank has no effect"):
         sheets(rows, first_trailing_blank="omitted", omitted_codes=[9])
-    with pytest.raises(InputError, match=r"\[items\] booklet and booklets would have no effect"):
+    with pytest.warns(UserWarning, match=r"\[items\] booklet, with booklets, has no effect"):
         sheets(rows, blanks="not-presented", booklet="form", booklets={"0": ["A"], "1": ["A"]})
     applied = sheets(rows, omitted_codes=[9]).scoring
     assert statuses(sheets(rows, **applied.model_dump())) == ["SSNN", "SSSS"]

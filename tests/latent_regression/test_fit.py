@@ -62,9 +62,9 @@ def test_kernels_match_brute_force(fit, state):
             assert variance_error < 0.01
 
 
-@pytest.mark.parametrize("name", ["laplace", "gauss-hermite"])
-def test_kernels_reach_the_same_model(state, fit, name):
-    other = fit_state(state, posterior=name, nodes=5)
+@pytest.mark.parametrize(("name", "nodes"), [("laplace", None), ("gauss-hermite", 5)])
+def test_kernels_reach_the_same_model(state, fit, name, nodes):
+    other = fit_state(state, posterior=name, nodes=nodes)
     np.testing.assert_allclose(other.coefficients, fit.coefficients, atol=0.005)
     np.testing.assert_allclose(other.covariance, fit.covariance, atol=0.01)
 

@@ -38,7 +38,7 @@ def test_advice_is_printed_without_a_line_of_source(command, spec_file):
     spec_file.write_text(spec_file.read_text("utf-8") + "\n[plausible_values]\ncount = 7\n", "utf-8")
     status, printed = command("check", spec_file)
     assert (status, ".py" in printed) == (0, False)
-    assert "Warning: The plausible values come from the data" in printed
+    assert "Warning: [plausible_values] has no effect" in printed
 
 
 def test_score_takes_one_source_of_item_error(command, tmp_path):

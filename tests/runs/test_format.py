@@ -13,7 +13,6 @@ import pytest
 
 import naep_pipeline
 from naep_pipeline import InputError, load_run
-from naep_pipeline.calibration import PriorOptions
 from naep_pipeline.data import ScoringOptions
 from naep_pipeline.runs.run import rounding_of
 
@@ -126,4 +125,5 @@ def test_a_run_of_format_1_opens_with_keys_that_had_no_effect(tmp_path):
     manifest = json.loads(path.read_text())
     manifest["spec"]["calibration"]["priors"] = {"logit_guessing": [-1.4, 0.5], "guessing_weight": 5}
     path.write_text(json.dumps(manifest))
-    assert naep_pipeline.load_run(path.parent).spec.calibration.priors == PriorOptions(logit_guessing=(-1.4, 0.5))
+    with pytest.warns(UserWarning, match="guessing_weight has no effect"):
+        assert naep_pipeline.load_run(path.parent).spec.calibration.priors.guessing_weight == 5

@@ -210,22 +210,30 @@ def supplied_values(edited):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"calibration": {"priors": {"logit_guessing": [-1.4, 0.5], "guessing_weight": 5}}}, "guessing_weight has no"),
-        ({"calibration": {"priors": {"logit_ceiling": [3, 0.5], "ceiling": 0.9}}}, "so ceiling has no effect"),
-        ({"calibration": {"informative": {"pool": "fixed.csv", "learner": "random-forest"}}}, "learner learns from"),
-        ({"year": 2020, "years": {2022: {}, 2024: {}}}, "year = 2020 has no effect"),
-        ({"trend": {"earlier_year": 2020}, "years": {2022: {}, 2024: {}}}, "but the year before is 2022"),
+        ({"calibration": {"priors": {"logit_guessing": [-1.4, 0.5], "guessing_weight": 5}}}, "guessing_weight"),
+        ({"calibration": {"priors": {"logit_ceiling": [3, 0.5], "ceiling": 0.9}}}, "ceiling"),
+        ({"calibration": {"informative": {"pool": "fixed.csv", "learner": "random-forest"}}}, "learner"),
+        ({"calibration": {"unanchored": ["number"]}}, "unanchored"),
+        ({"conditioning": {"nodes": 5}}, "nodes"),
+        ({"conditioning": {"reduction": "lasso", "variance_retained": 0.5}}, "variance_retained"),
+        ({"year": 2020, "years": {2022: {}, 2024: {}}}, "year = 2020"),
+        ({"trend": {"unit": "block"}, "years": {2022: {}}}, r"\[trend\]"),
+        ({"trend": {"method": "equivalent-samples", "unit": "block"}, "years": {2022: {}, 2024: {}}}, "unit"),
     ],
 )
-def test_a_key_without_effect_is_refused(edited, keys, message):
-    with pytest.raises(InputError, match=message):
-        naep_pipeline.check(edited.saved(**keys))
+def test_a_key_without_effect_is_named(edited, keys, message):
+    with pytest.warns(UserWarning, match=f"^{message} has no effect, since"):
+        naep_pipeline.load_spec(edited.saved(**keys))
+
+
+def test_an_earlier_year_that_the_spec_contradicts_is_named(edited):
+    with pytest.warns(UserWarning, match="earlier_year has no effect, since the year before is 2022"):
+        naep_pipeline.check(edited.saved(trend={"earlier_year": 2020}, years={2022: {}, 2024: {}}))
 
 
 def test_supplied_values_warn_of_the_keys_of_a_model(edited):
-    spec = supplied_values(edited) | {"conditioning": {"variables": ["Q*"]}, "plausible_values": {"count": 1}}
-    with pytest.warns(UserWarning, match=r"\[conditioning\] and \[plausible_values\] have no effect"):
-        naep_pipeline.check(spec)
+    with pytest.warns(UserWarning, match=r"\[conditioning\] has no effect"):
+        naep_pipeline.check(supplied_values(edited) | {"conditioning": {"variables": ["Q*"]}})
 
 
 @pytest.mark.parametrize("change", [lambda part: part.unlink(), lambda part: part.rename("part3.csv")])

@@ -11,7 +11,7 @@ from naep_pipeline import InputError
 from naep_pipeline.calibration import calibrate
 from naep_pipeline.cli import app
 from naep_pipeline.items import MODELS, ItemParameters
-from naep_pipeline.scoring import ScoreOptions, errors_from, score
+from naep_pipeline.scoring import ScoreOptions, errors_from, independent_errors, score
 from tests.brute_force import log_likelihoods
 from tests.calibration.simulated import answer, draw_items, table_of
 
@@ -38,7 +38,8 @@ def test_scores_match_direct_search_and_integration(seed, method):
     items = draw_items(list(rng.choice(["2PL", "GPCM", "Rasch"] if method == "wl" else list(MODELS), 12)), rng)
     responses = answer(items, rng.standard_normal(1), rng)
     responses.iloc[0, 0] = np.nan
-    found = score(responses, items, ScoreOptions(method=method, prior_mean=0.3, prior_sd=0.9, bounds=(-6, 6))).iloc[0]
+    prior = {"prior_mean": 0.3, "prior_sd": 0.9} if method in ("map", "eap") else {}
+    found = score(responses, items, ScoreOptions(method=method, bounds=(-6, 6), **prior)).iloc[0]
 
     def height(theta):
         value = log_likelihoods(items, responses.to_numpy(), theta)[0]
@@ -154,3 +155,38 @@ def test_the_command_matches_the_4pl_estimating_equations(method, tmp_path):
     command(*files, "--id", "student", "--method", method, "--D", 1)
     found = pd.read_csv(tmp_path / "scores.csv", index_col="id").loc[range(12), ["theta", "se"]]
     np.testing.assert_allclose(found, [expected(x) for x in responses], rtol=0, atol=1e-4)
+
+
+@pytest.fixture(scope="module")
+def calibrated():
+    rng = np.random.default_rng(0)
+    items = draw_items(["2PL"] * 8, rng)
+    responses = answer(items, rng.standard_normal(500), rng)
+    return responses, calibrate(responses, table_of(items))
+
+
+def test_a_covariance_on_another_metric_is_refused(calibrated):
+    responses, fit = calibrated
+    on_scale = ScoreOptions(prior_mean=250, prior_sd=35)
+    with pytest.raises(InputError, match=r"in which item I0 has b = .* Score on that calibration's metric"):
+        score(responses, fit.parameters.transform(35, 250), on_scale, covariance=fit.covariance)
+
+
+def test_errors_of_other_items_are_refused(calibrated):
+    responses, fit = calibrated
+    errors = independent_errors(fit.table.assign(item=fit.table["item"].str.lower()))
+    with pytest.raises(InputError, match="are of other items than I0"):
+        score(responses, fit.parameters, covariance=errors)
+
+
+@pytest.mark.parametrize("column", ["se_a1", "se_d"])
+def test_the_errors_of_slopes_and_intercepts_are_not_taken_for_ours(calibrated, column):
+    responses, fit = calibrated
+    table = pd.DataFrame({"item": fit.parameters.names, "a1": 1.2, "d": 0.3, column: 0.1})
+    with pytest.raises(InputError, match=f"has an error for {column[3:]}, but its parameters as a 2PL item"):
+        score(responses, ItemParameters.from_frame(table), covariance=independent_errors(table))
+
+
+def test_a_prior_that_nothing_uses_is_named():
+    with pytest.warns(UserWarning, match="prior_sd has no effect, since wl has no prior"):
+        ScoreOptions(prior_sd=2, bounds=(-4, 4))

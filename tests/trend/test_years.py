@@ -145,6 +145,7 @@ def test_equivalent_samples_match_mean_and_sd(spec, first, tmp_path):
     assert error == pytest.approx(np.linalg.norm(result.estimates.query(MEAN)["se"]))
 
 
+@pytest.mark.filterwarnings("ignore:.plausible_values. has no effect")
 def test_supplied_values_take_a_published_error(spec, first, both, tmp_path):
     years = {}
     for year, result in ((2022, load_run(first)), (2024, both)):

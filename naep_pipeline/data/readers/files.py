@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from naep_pipeline._core.errors import InputError
+from naep_pipeline._core.errors import InputError, warn_of_no_effect
 from naep_pipeline._core.options import InputFrame
 from naep_pipeline.data.limits import MAX_STUDENTS
 from naep_pipeline.data.names import fold
@@ -93,13 +93,12 @@ def open_file(path: Path | InputFrame, expected: Collection[str], how: TableOpti
         return DelimitedFile(path, expected, how.encoding)
 
 
-def refuse_unused_keys(paths: Sequence[Path | InputFrame], how: TableOptions) -> None:
-    """Refuse a `sheet`, `encoding` or `layout` that applies to none of the files that it was given for."""
+def warn_of_unused_keys(paths: Sequence[Path | InputFrame], how: TableOptions) -> None:
+    """Name a `sheet`, `encoding` or `layout` that applies to none of the files that it was given for."""
     used = {key for path in paths for key in _keys_used(path)}
     for key, formats in _KEY_USES.items():
         if getattr(how, key, None) and key not in used:
-            names = listing([path.name for path in paths])
-            raise InputError(f"The key {key} has no effect on {names}, as it is for {formats}. Remove it.")
+            warn_of_no_effect(f"The key {key} of {listing([path.name for path in paths])}", f"it is for {formats}")
 
 
 def _keys_used(path: Path | InputFrame) -> list[str]:

@@ -66,7 +66,13 @@ class MomentMethod(ABC):
     """It serves one run of students, and may carry its approximations from one EM step to the next.
 
     It replaces them and never writes into them, so that using a shallow copy leaves the original as it was.
-    answered: (n_students, n_scales). Beyond the grid, a likelihood counts as flat.
+
+    Parameters
+    ----------
+    grid : Grid
+        Every subscale's. Beyond it, a likelihood counts as flat.
+    answered : ndarray
+        `(n_students, n_scales)`, who has responses on which.
     """
 
     def __init__(self, grid: Grid, answered: Booleans) -> None:

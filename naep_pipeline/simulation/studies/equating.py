@@ -26,6 +26,8 @@ _MEASURES = ["r", "bias", "rmse", "mae", "see"]
 
 
 class EquatingOptions(Options):
+    """One condition of the equating study."""
+
     students: int = Field(default=500, ge=10, le=1_000_000, description="Students for each form.")
     items: int = Field(default=40, ge=5, le=1_000, description="Items in each form.")
     anchor_share: float = Field(default=0.2, gt=0, le=0.5, description="The share of a form's items in each link.")
@@ -39,6 +41,7 @@ class EquatingOptions(Options):
 
 
 def replicate(options: EquatingOptions, rng: np.random.Generator) -> pd.DataFrame:
+    """New items and students for the three forms, and how well each method recovers them."""
     stride = options.items - max(1, int(options.anchor_share * options.items + 1e-9))
     count = 2 * stride + options.items
     slopes = rng.lognormal(-(_LOG_SLOPE_SD**2) / 2, _LOG_SLOPE_SD, count)

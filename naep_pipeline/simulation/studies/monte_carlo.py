@@ -7,9 +7,23 @@ import pandas as pd
 
 
 def monte_carlo(results: pd.DataFrame, by: Sequence[str], measures: Sequence[str]) -> pd.DataFrame:
-    """For each group of `by`: `replications`, and each measure's mean and its error `{measure}_mcse`.
+    """Average a study's measures over its replications.
 
     Rows of one replication are not independent, so they are averaged first. Missing values are left out.
+
+    Parameters
+    ----------
+    results : DataFrame
+        Every replication's rows.
+    by : sequence of str
+        The columns that form the groups.
+    measures : sequence of str
+        The columns to average.
+
+    Returns
+    -------
+    DataFrame
+        For each group: `replications`, and each measure's mean and its error `{measure}_mcse`.
     """
     keys = list(dict.fromkeys([*by, "condition", "replication"]))
     each = results.astype(dict.fromkeys(measures, float)).groupby(keys, sort=False, dropna=False)[list(measures)].mean()

@@ -35,6 +35,8 @@ _COMPARABLE = 1.2  # times the baseline's RMSE, at most
 
 
 class PriorStudyOptions(Options):
+    """One condition of the study of priors."""
+
     pool: SpecPath | None = Field(default=None, description="A parameter table of the item pool.")
     items: int = Field(default=50, ge=5, le=1_000, description="Items in the test.")
     options: int = Field(default=5, ge=2, description="Of each item, for the default prior on c.")
@@ -55,7 +57,26 @@ def plan_sample_size(
     seed: int = 0,
     **running: Any,
 ) -> dict[str, pd.DataFrame]:
-    """`plan`: the students needed under each prior; `rmse`: the evidence. `running` goes to `run_study`."""
+    """Find, by simulation, how many students calibrate new items as well as 1,000 do under the default priors.
+
+    Parameters
+    ----------
+    pool : str or Path
+        A parameter table of items like the new ones.
+    r_squared : tuple of float, optional
+        Of the predictions of ln a, b and logit c, if there will be any.
+    items : int
+        In the test.
+    replications, seed : int
+        Of the study.
+    **running
+        Passed to `run_study`.
+
+    Returns
+    -------
+    dict of str to DataFrame
+        `plan`, the students needed under each prior, and `rmse`, the evidence.
+    """
     settings = {"pool": pool, "items": items, "predictions": {"predictions": r_squared} if r_squared else {}}
     return run_study({"study": "priors", "seed": seed, "replications": replications, "settings": settings}, **running)
 

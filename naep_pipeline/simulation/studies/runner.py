@@ -39,9 +39,25 @@ def run_study(
     scheduler: str | None = None,
     progress: Callable[[str, int, int], None] | None = None,
 ) -> dict[str, pd.DataFrame]:
-    """Run the replications that `out` does not hold yet. Return the study's summaries, `convergence` and `results`.
+    """Run a simulation study's replications, and summarise them.
 
-    jobs: processes, by default one a core. scheduler: the address of a Dask cluster. Neither changes any result.
+    Parameters
+    ----------
+    spec : str, Path or dict
+        A TOML file, or the same keys.
+    out : str or Path, optional
+        A folder. Replications that it holds already are not run again.
+    jobs : int, optional
+        Processes, by default one a core. Neither this nor `scheduler` changes any result.
+    scheduler : str, optional
+        The address of a Dask cluster.
+    progress : callable, optional
+        Hears "replications", how many are done, and how many there are.
+
+    Returns
+    -------
+    dict of str to DataFrame
+        The study's summaries, `convergence` and `results`.
     """
     if jobs is not None and jobs < 1:
         raise InputError(f"jobs is {jobs}. Give 1 or more.")

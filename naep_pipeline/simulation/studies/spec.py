@@ -40,8 +40,14 @@ class StudySpec(Options):
 class Study:
     """A kind of study.
 
-    replicate: one condition's options and a generator to a tidy frame. It may raise `ConvergenceError`.
-    summarise: every replication's rows, and the names of the columns that tell conditions apart, to named tables.
+    Attributes
+    ----------
+    options : type
+        The `Options` of one condition.
+    replicate : callable
+        From those options and a generator to a tidy frame. It may raise `ConvergenceError`.
+    summarise : callable
+        From every replication's rows, and the names of the columns that tell conditions apart, to named tables.
     """
 
     options: type[Options]
@@ -58,6 +64,7 @@ class Condition:
 
 
 def study_named(name: str) -> Study:
+    """The kind of study that a spec's `study` names."""
     if name not in KINDS:
         raise InputError(f"There is no study {name!r}.{suggest(name, KINDS)} Use one of {', '.join(KINDS)}.")
     return import_module(f"{__package__}.{KINDS[name]}").STUDY

@@ -21,6 +21,8 @@ _PRIORS = PriorOptions(log_slope="none", difficulty="none", logit_guessing=(-1.8
 
 
 class TraitOptions(Options):
+    """One condition of the study of individual scores."""
+
     items: int = Field(default=100, ge=5, le=1_000, description="Items in the test.")
     model: Literal["true", "1PL", "2PL", "3PL", "4PL"] = Field(
         default="true", description='The model that is fitted. "true" uses the generating parameters.'
@@ -62,6 +64,7 @@ def replicate(options: TraitOptions, rng: np.random.Generator) -> pd.DataFrame:
 
 
 def summarise(results: pd.DataFrame, by: list[str]) -> dict[str, pd.DataFrame]:
+    """`bias` has the whole values of θ side by side, as the paper does; `scores` has every θ, with coverage."""
     table = monte_carlo(results, [*by, "estimator", "theta"], ["bias", "coverage"])
     whole = table[table["theta"] % 1 == 0].pivot_table("bias", [*by, "estimator"], "theta", sort=False)
     return {"bias": whole.rename(columns="{:g}".format).reset_index(), "scores": table}
