@@ -72,7 +72,8 @@ class ParameterMap:
         self._first_cell = self._cells[first]
         self._is_private = self.is_free.copy()
         self._is_private[self.is_free] = uses[self._number_of_cell] == 1
-        self.n_parameters = len(first)
+        self.n_parameters, is_shared = len(first), self.is_free & ~self._is_private
+        self._shared = _SharedParameters(numbers, is_shared) if is_shared.any() else None
 
     @classmethod
     def holding(cls, coefficients: Coefficients) -> Self:
@@ -111,20 +112,29 @@ class ParameterMap:
         """
         step = score * self.is_free
         _sweep(information, step, self.is_free, self._is_private)
-        if self.n_parameters < len(self._cells):
-            self._solve_shared(information, step)
+        if self._shared is not None:
+            step = self._shared.solve(information, step) * self.is_free
         _shorten(step)
         return step
 
-    def _solve_shared(self, information: Floats, step: Floats) -> None:
-        is_shared = self.is_free & ~self._is_private
-        position = np.zeros(is_shared.shape, dtype=int)  # in the shared system
-        position[is_shared] = np.unique(self.numbers[is_shared], return_inverse=True)[1]
-        entry, first, second = np.nonzero(is_shared[:, :, None] & is_shared[:, None])
-        system = _RIDGE * np.eye(position.max() + 1)
-        np.add.at(system, (position[entry, first], position[entry, second]), information[entry, first, second])
-        shared_step = np.linalg.solve(system, np.bincount(position[is_shared], step[is_shared]))[position] * is_shared
-        step[:] = np.where(self._is_private, step - np.einsum("juv,jv->ju", information, shared_step), shared_step)
+
+class _SharedParameters:
+    """Those that are several coefficients at once, such as the slope of 1PL items."""
+
+    def __init__(self, numbers: Integers, is_shared: Booleans) -> None:
+        self._is_shared, self._position = is_shared, np.zeros(is_shared.shape, dtype=int)
+        distinct, self._position[is_shared] = np.unique(numbers[is_shared], return_inverse=True)
+        self._is_pair, self._count = is_shared[:, :, None] & is_shared[:, None], len(distinct)
+        self._pair_position = (self._position[:, :, None] * self._count + self._position[:, None])[self._is_pair]
+
+    def solve(self, swept_information: Floats, swept_score: Floats) -> Floats:
+        """Every coefficient's step: the shared ones' from their summed equations, and the private ones' from those."""
+        count, is_shared = self._count, self._is_shared
+        system = np.bincount(self._pair_position, swept_information[self._is_pair], count**2).reshape(count, count)
+        score = np.bincount(self._position[is_shared], swept_score[is_shared])
+        shared_step = np.linalg.solve(system + _RIDGE * np.eye(count), score)[self._position] * is_shared
+        private_step = swept_score - (swept_information @ shared_step[:, :, None])[:, :, 0]
+        return np.where(is_shared, shared_step, private_step)
 
 
 @kernel

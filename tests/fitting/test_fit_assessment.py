@@ -31,7 +31,7 @@ def test_two_sources_of_the_metric_are_refused(state, fit):
 
 def test_supplied_values_take_no_items(state, fit):
     supplied = replace(state.assessment, supplied_values=fit.imputation.theta)
-    with pytest.raises(InputError, match="no item is fitted. Leave out `fixed`"):
+    with pytest.raises(InputError, match=r"no item is fitted\. Leave out `fixed`"):
         fit_assessment(supplied, fixed=state.items)
 
 

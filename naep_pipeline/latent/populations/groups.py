@@ -48,7 +48,7 @@ class NormalGroups(Population):
         self.non_normality, count = non_normality, grid.n_dimensions
         self.mean, self.sd = values[:, :count], np.exp(values[:, count : 2 * count])
         self._pairs = [(k, m) for k in range(count) for m in range(k)]
-        self.correlation = np.tile(np.eye(count), (len(values), 1, 1))
+        self.correlation = np.ones((len(values), count, count))
         for z, (k, m) in zip(values[:, 2 * count :].T, self._pairs, strict=True):
             self.correlation[:, k, m] = self.correlation[:, m, k] = np.tanh(z)
         self._standardised = (grid.nodes - self.mean[:, :, None]) / self.sd[:, :, None]

@@ -1,7 +1,7 @@
 """The latent regression's parameters, in a form that any extrapolation leaves valid."""
 
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Self
 
 import numpy as np
@@ -10,6 +10,7 @@ from naep_pipeline._core.compiled import Floats
 from naep_pipeline._core.errors import InputError
 
 COMPONENTS, SCHOOLS = range(2)  # the kinds of random effect
+lower_triangle = cache(np.tril_indices)  # in a small model, it would take a twentieth of each step
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,19 +44,21 @@ class RegressionParameters:
     def with_covariance(self, covariance: Floats) -> Self:
         """With this Σ. The rows of its Cholesky factor, relative to their diagonal, set the correlations alone."""
         root = np.linalg.cholesky(covariance)
-        terms = np.arcsinh(root / root.diagonal()[:, None])[np.tril_indices(len(root), -1)]
+        terms = np.arcsinh(root / root.diagonal()[:, None])[lower_triangle(len(root), -1)]
         return replace(self, log_sd=np.log(covariance.diagonal()) / 2, correlation_terms=terms)
 
     @cached_property
     def root(self) -> Floats:
         """The Cholesky factor of Σ."""
         rows = np.eye(len(self.log_sd))
-        rows[np.tril_indices(len(rows), -1)] = np.sinh(self.correlation_terms)
+        rows[lower_triangle(len(rows), -1)] = np.sinh(self.correlation_terms)
         return rows * (np.exp(self.log_sd) / np.linalg.norm(rows, axis=1))[:, None]
 
     @cached_property
     def group_roots(self) -> Floats:
         """`(n_groups, n_scales, n_scales)`: each times its transpose is a group's covariance."""
+        if len(self.log_group_covariances) == 1:
+            return self.root[None]
         values, vectors = np.linalg.eigh(self.log_group_covariances)
         return self.root @ (vectors * np.exp(values / 2)[:, None]) @ vectors.mT
 
@@ -86,6 +89,9 @@ class RegressionParameters:
 
     def with_values(self, point: Floats) -> Self:
         """The inverse of `flatten`, for parameters of the same sizes as these."""
-        arrays = [getattr(self, field.name) for field in fields(self)]
-        parts = np.split(point, np.cumsum([array.size for array in arrays[:-1]]))
-        return type(self)(*(part.reshape(array.shape) for part, array in zip(parts, arrays, strict=True)))
+        parts, start = [], 0
+        for field in fields(self):
+            like = getattr(self, field.name)
+            parts.append(point[start : start + like.size].reshape(like.shape))
+            start += like.size
+        return type(self)(*parts)

@@ -27,7 +27,8 @@ def student_scores(design: Design, expectations: MomentExpectations) -> StudentS
     """From an E-step."""
     prior, moments = expectations.prior, expectations.moments
     precisions, n_scales = np.linalg.inv(prior.covariance), prior.mean.shape[1]
-    sandwiches = [np.kron(precision, precision) for precision in precisions]  # each takes C to Σ⁻¹ C Σ⁻¹, flattened
+    # Σ⁻¹ ⊗ Σ⁻¹ takes C to Σ⁻¹ C Σ⁻¹, both flattened.
+    sandwiches = np.einsum("gkl,gmr->gkmlr", precisions, precisions).reshape(-1, n_scales**2, n_scales**2)
     score, information = np.empty(moments.mean.shape), np.empty(moments.covariance.shape)
 
     def fill(rows: slice) -> Floats:

@@ -11,7 +11,7 @@ import numpy as np
 from naep_pipeline._core.compiled import Floats
 from naep_pipeline.latent.populations.regression.design import Design
 from naep_pipeline.latent.populations.regression.effects import Equations
-from naep_pipeline.latent.populations.regression.parameters import RegressionParameters
+from naep_pipeline.latent.populations.regression.parameters import RegressionParameters, lower_triangle
 from naep_pipeline.latent.populations.regression.scores import StudentScores
 
 Free = Literal["everything", "each scale", "correlations"]
@@ -48,7 +48,7 @@ def new_covariance(basis: Floats, score: Floats, information: Floats, free: Free
     if free == "each scale":
         rows, columns = np.diag_indices(n_scales)
     else:
-        rows, columns = np.tril_indices(n_scales, -1 if free == "correlations" else 0)
+        rows, columns = lower_triangle(n_scales, -1 if free == "correlations" else 0)
     inverse = np.linalg.inv(basis).T
     halves = inverse[rows, :, None] * inverse[columns, None, :]
     directions = (halves + halves.mT).reshape(len(rows), -1)  # each free entry of Σ, in the canonical basis
