@@ -184,7 +184,7 @@ class Spec(Options):
 
     def fit_options(self, assessment: Assessment) -> FitOptions:
         """What `fit_assessment` needs of the spec, with the report's terms in the population model."""
-        return FitOptions(
+        return FitOptions.model_construct(  # the parts are valid already
             calibration=self.calibration,
             trend=self.trend,
             conditioning=self.population_model(),

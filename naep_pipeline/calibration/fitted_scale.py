@@ -32,6 +32,8 @@ class FittedScale:
         self._point, self._estimated = np.concatenate(fit.model.parts), items.unknowns().estimated
         self._share = np.bincount(populations.codes, fit.model.weights) / fit.model.weights.sum()
         self._standardise = not is_anchored and (len(self._share) > 1 or options.distribution == "multinomial")
+        labels = items.names, [items.scale] * len(items.names), [model.name for model in items.models]
+        self._item_labels = tuple(np.array(each, dtype=object) for each in labels)
         self._D = np.array([1.0 if model.slope == "unit" else options.D for model in items.models])
         if items.fixed is not None:
             self._D[items.is_fixed] = items.fixed.D
@@ -81,12 +83,12 @@ class FittedScale:
         return slope, -slope * float(mean)
 
     def _parameters_at(self, point: Floats) -> ItemParameters:
-        parameter_map, items = self._subtest.parameter_map, self.items
+        parameter_map, (names, scales, models) = self._subtest.parameter_map, self._item_labels
         coefficients = parameter_map.coefficients(point, self._subtest.coefficients)
-        labels = items.names, [items.scale] * len(items.names), [model.name for model in items.models]
-        of_groups = point[parameter_map.n_parameters :]
-        groups = self._groups if np.array_equal(of_groups, self._groups.point) else self._groups.at(of_groups)
-        return ItemParameters.from_coefficients(coefficients, *labels, self._D).transform(*self._metric(groups))
+        parameters = ItemParameters.from_coefficients(coefficients, names, scales, models, self._D)
+        if not self._standardise:
+            return parameters
+        return parameters.transform(*self._metric(self._groups.at(point[parameter_map.n_parameters :])))
 
     def _covariance(self, is_reported: Booleans) -> Floats:
         """By the delta method, with students as independent. Unequal weights count as Kish's effective sample."""

@@ -218,7 +218,8 @@ def _add_up(
 @kernel
 def _gather(patterns: Integers, by_pattern: Floats, by_student: Floats) -> None:
     for i in range(len(patterns)):
-        for pattern in patterns[i]:
+        for bundle in range(patterns.shape[1]):
+            pattern = patterns[i, bundle]
             if pattern != EMPTY:
                 for q in range(by_student.shape[1]):
                     by_student[i, q] += by_pattern[pattern, q]
@@ -227,7 +228,8 @@ def _gather(patterns: Integers, by_pattern: Floats, by_student: Floats) -> None:
 @kernel
 def _scatter(patterns: Integers, by_student: Floats, by_pattern: Floats) -> None:
     for i in range(len(patterns)):
-        for pattern in patterns[i]:
+        for bundle in range(patterns.shape[1]):
+            pattern = patterns[i, bundle]
             if pattern != EMPTY:
                 for q in range(by_student.shape[1]):
                     by_pattern[pattern, q] += by_student[i, q]

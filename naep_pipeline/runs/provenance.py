@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import platform
 from collections.abc import Iterator
 from functools import cache
@@ -13,6 +14,7 @@ import naep_pipeline
 from naep_pipeline._core.errors import InputError
 from naep_pipeline._core.options import InputFrame, Options
 
+_SOURCES = (".py", ".html", ".css")
 _LIBRARIES = ("numba", "numpy", "pandas", "pyarrow", "scipy")
 
 
@@ -59,12 +61,13 @@ def fingerprint(parts: Any, hashes: dict[str, str]) -> str:
 @cache
 def versions() -> dict[str, str]:
     """The software that can change a result: our release and source, Python, the machine and the libraries."""
+    folders = os.walk(Path(naep_pipeline.__file__).parent)
     sources = sorted(
-        path for kind in ("py", "html", "css") for path in Path(naep_pipeline.__file__).parent.rglob(f"*.{kind}")
+        os.path.join(folder, name) for folder, _, names in folders for name in names if name.endswith(_SOURCES)
     )
     return {
         "naep-pipeline": naep_pipeline.__version__,
-        "source_sha256": hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest(),
+        "source_sha256": hashlib.sha256(b"".join(Path(name).read_bytes() for name in sources)).hexdigest(),
         "python": platform.python_version(),
         "machine": f"{platform.system()} {platform.machine()}",
     } | {name: version(name) for name in _LIBRARIES}

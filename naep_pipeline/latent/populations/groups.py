@@ -76,7 +76,7 @@ class NormalGroups(Population):
 
     def at(self, point: Floats) -> Self:
         """The same groups with other free values."""
-        if not len(point):
+        if not len(point) or np.array_equal(point, self.point):
             return self
         values = self.values.copy()
         values[self.is_free] = point
