@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from naep_pipeline._core.compiled import Floats
-from naep_pipeline._core.errors import ConvergenceError
+from naep_pipeline._core.errors import ConvergenceError, InputError
 from naep_pipeline.calibration.checks import check_categories, check_populations_linked
 from naep_pipeline.calibration.fitted_scale import FittedScale
 from naep_pipeline.calibration.inputs import Populations, ScaleItems
@@ -86,6 +86,11 @@ def _configure(
     largest = int(sizes.argmax())
     if len(sizes) > 1 or items.is_fixed.any():
         check_populations_linked(items, populations, largest)
+        if not sizes.all():
+            raise InputError(
+                f"On scale {items.scale}, every student of population {populations.labels[sizes.argmin()]} who has "
+                "responses has a weight of 0. Leave the population out."
+            )
 
     unknowns = items.unknowns()
     priors = item_priors(options.priors, prior, items.names, items.options, unknowns, likelihood.counts.sum(axis=1))

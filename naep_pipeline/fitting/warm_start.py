@@ -26,7 +26,7 @@ class _Jurisdiction(NamedTuple):
     parameters: RegressionParameters
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class WarmStart:
     """The full sample's models. A refit keeps their metric and conditioning sets, and draws the same random numbers.
 

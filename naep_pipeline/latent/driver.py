@@ -16,7 +16,7 @@ _ROUGH_TOLERANCE = 0.03
 _STEPS_A_ROUND = 40
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Fit(Generic[AnyPopulation]):
     """Where the EM stopped.
 
@@ -48,6 +48,10 @@ class Fit(Generic[AnyPopulation]):
     def log_likelihood(self) -> float:
         """The marginal log-likelihood: θ is integrated out, and every parameter is at its estimate."""
         return float(self.expectations.log_likelihood)
+
+    def __repr__(self) -> str:
+        state = "converged" if self.converged else "not converged"
+        return f"<Fit: {state} after {self.iterations} steps, within {self.distance:.1e}>"
 
 
 def fit_by_em(model: LatentModel[AnyPopulation], *, tolerance: float, max_iterations: int) -> Fit[AnyPopulation]:

@@ -62,7 +62,8 @@ class Likelihood:
     def pack(cls, scores: Floats, max_score: Integers, items: NDArray[Any], students: pd.Index) -> Self:
         """From `scores: (n_items, n_students)`. The names of the items and students serve to report a bad score."""
         n_items, n_students = scores.shape
-        order = np.isnan(scores).argmin(axis=1).argsort(kind="stable")  # the items of a block side by side
+        first_taker = np.isnan(scores).argmin(axis=1) if n_students else np.zeros(n_items)
+        order = first_taker.argsort(kind="stable")  # the items of a block side by side
         size = min(max(n_students // 16, _FEWEST_PATTERNS), _MOST_PATTERNS)
         patterns = np.zeros((n_items, n_students), dtype=np.int32)
         tree = np.zeros((3, 1 + n_items * (size + 1) * (int(max_score.max()) + 2)), dtype=np.int32)

@@ -135,6 +135,8 @@ def link_year(
         return ScaleOptions.model_validate({"weight": kept.weight, "limits": kept.limits} | definition)
 
     names = list(dict.fromkeys([*scales, *(assessment.supplied_values or assessment.items["scale"])]))
+    for name in (name for name in names if name not in earlier.constants):
+        raise InputError(f"Scale {name} is not in the earlier year. Rename it, or fit it by itself.")
     if options.method == "equivalent-samples":
         matched = {name: earlier.published(name) for name in names}
         items = None if assessment.supplied_values else calibrate_assessment(assessment, calibration)
@@ -144,6 +146,9 @@ def link_year(
         moved = {} if earlier.calibration else earlier.constants
         kept = {name: moved.get(name, (1.0, 0.0)) for name in names}
         return YearLink(None, {name: defined(name, slope=a, intercept=b) for name, (a, b) in kept.items()})
+
+    if calibration.fixed is not None:
+        raise InputError("Fixed items would set this year's metric, which the link does. Keep them to the first year.")
 
     # Whatever the method, the anchors are checked by calibrating each year by itself.
     is_separate, without_errors = options.method in METHODS, calibration.model_copy(update={"standard_errors": False})

@@ -63,6 +63,13 @@ def test_a_cohort_without_anchor_responses_is_refused(rng):
         calibrate(responses, table_of(items), fixed=items[:5])
 
 
+def test_a_population_without_weight_is_refused(rng):
+    items, group = draw_items(["2PL"] * 10, rng), np.repeat(["North", "South"], 150)
+    responses = answer(items, rng.standard_normal(300), rng)
+    with pytest.raises(InputError, match="every student of population South who has responses has a weight of 0"):
+        calibrate(responses, table_of(items), weights=group == "North", populations=group)
+
+
 def test_the_multinomial_pass_recovers_a_skewed_population(rng):
     items, theta = draw_items(["2PL"] * 30, rng), (rng.gamma(4, size=10_000) - 4) / 2
     responses = answer(items, theta, rng)

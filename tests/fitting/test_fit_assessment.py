@@ -29,6 +29,15 @@ def test_two_sources_of_the_metric_are_refused(state, fit):
         fit_assessment(state.assessment, fixed=state.items, calibration=fit.calibration)
 
 
+def test_a_link_refuses_fixed_items_and_a_new_scale(state, fit):
+    options = FitOptions(calibration=CalibrationOptions(fixed=state.items.to_frame()))
+    with pytest.raises(InputError, match="Fixed items would set this year's metric"):
+        fit_assessment(state.assessment, options, earlier=fit)
+    renamed = replace(state.assessment, items=state.assessment.items.replace("number", "numeracy"))
+    with pytest.raises(InputError, match="Scale numeracy is not in the earlier year"):
+        fit_assessment(renamed, earlier=fit)
+
+
 def test_supplied_values_take_no_items(state, fit):
     supplied = replace(state.assessment, supplied_values=fit.imputation.theta)
     with pytest.raises(InputError, match=r"no item is fitted\. Leave out `fixed`"):

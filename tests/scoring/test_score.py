@@ -165,6 +165,11 @@ def calibrated():
     return responses, calibrate(responses, table_of(items))
 
 
+def test_no_students_give_no_rows(calibrated):
+    responses, fit = calibrated
+    assert score(responses[:0], fit.parameters).shape == (0, 5)
+
+
 def test_a_covariance_on_another_metric_is_refused(calibrated):
     responses, fit = calibrated
     on_scale = ScoreOptions(prior_mean=250, prior_sd=35)
