@@ -31,7 +31,7 @@ _HOMES = {
 _SUBMODULES = (
     *("data", "items", "calibration", "conditioning", "latent_regression", "imputation", "estimation", "comparison"),
     *("diagnostics", "linking", "trend", "scoring", "standard_setting", "direct_estimation", "simulation"),
-    *("fitting", "parallel", "review", "sensitivity"),
+    *("latent", "fitting", "parallel", "review", "sensitivity"),
 )
 
 

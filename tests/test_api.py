@@ -229,7 +229,7 @@ def test_every_option_has_a_description():
 
 def public_names():
     """What a package exports, and what the manual names beside that."""
-    packages = [f"naep_pipeline.{name}" for name in (*naep_pipeline._SUBMODULES, "latent", "simulation.studies")]
+    packages = [f"naep_pipeline.{name}" for name in (*naep_pipeline._SUBMODULES, "simulation.studies")]
     modules = [naep_pipeline, *map(import_module, packages)]
     found = [getattr(module, name) for module in modules for name in getattr(module, "__all__", ())]
     found += [naep_pipeline.parallel.threads, naep_pipeline.review.set_standards, naep_pipeline.sensitivity.sensitivity]

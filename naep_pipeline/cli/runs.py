@@ -120,8 +120,6 @@ def _name_cautions(result: "Results") -> None:
     if "links" in result.tables:
         for link in result.tables["links"].query("flag != ''").itertuples():
             typer.echo(f"Warning: the link of {link.scale} from {link.year} to {link.earlier_year}: {link.flag}")
-    if unused := result.unused_labels:
-        typer.echo(f"Warning: [output] labels has keys that name nothing in this run: {listing(unused, 20)}")
     _name_encodings(result.assessment.encodings)
     if unused := result.manifest["unused_fixed_items"]:
         typer.echo(f"Fixed items that the test does not hold: {listing(unused, 20)}")

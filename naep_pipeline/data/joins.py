@@ -75,7 +75,8 @@ class Match:
         if matched.mean() < least:
             problems.append(
                 f"Only {matched.sum():,} of {len(students):,} students match a row of {name} on {keys}. Check that "
-                f"the keys are written alike in both files, or lower the join's min_match_rate from {least}."
+                f"the keys are written alike in both files, or leave the others out with [data] keep. A join can "
+                f"also lower its min_match_rate from {least}."
             )
         return {
             "file": name,

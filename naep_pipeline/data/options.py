@@ -5,7 +5,10 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from naep_pipeline._core.options import Options, SpecPath, SpecTable
-from naep_pipeline.data.programmes import NON_RESPONSE
+from naep_pipeline.data.programmes import NON_RESPONSE, PRESETS
+from naep_pipeline.data.programmes.programme import Programme
+
+USUAL_FAY_FACTOR = 0.5
 
 Codes = list[int | float | str]
 Paths = Annotated[list[SpecTable], Field(min_length=1)] | SpecTable
@@ -109,6 +112,26 @@ class DesignOptions(Options):
     percentile_intervals: Literal["averaged", "standard-error"] | None = Field(
         default=None, description="How a percentile's interval is formed."
     )
+
+    @property
+    def programme(self) -> Programme | None:
+        """The conventions that `preset` names."""
+        return PRESETS[self.preset] if self.preset else None
+
+    @property
+    def replication_method(self) -> str | None:
+        """`method`, or else the programme's."""
+        return self.method or (self.programme.method if self.programme else None)
+
+    def usual_multiplier(self, count: int) -> float:
+        """Of each squared deviation in the variance, where the method has `count` replicates."""
+        method = self.replication_method
+        if method == "bootstrap":
+            return 1 / max(count - 1, 1)
+        if method in ("brr", "fay"):
+            fay_factor = 0.0 if method == "brr" else USUAL_FAY_FACTOR if self.fay_factor is None else self.fay_factor
+            return 1 / (count * (1 - fay_factor) ** 2)
+        return {"jk2": 1.0, "jk2-full": 0.5}.get(str(method), 1 - 1 / count)
 
 
 class ScoringOptions(Options):

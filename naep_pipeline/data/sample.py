@@ -14,7 +14,6 @@ from naep_pipeline.data.checks.weights import (
 )
 from naep_pipeline.data.options import DesignOptions
 from naep_pipeline.data.problems import Problems
-from naep_pipeline.data.programmes import PRESETS
 from naep_pipeline.data.readers.table import Table
 from naep_pipeline.data.selection import Selection
 
@@ -53,8 +52,8 @@ def read_sample(
             if chosen.as_given.isdisjoint(chosen.replicates):
                 refuse_stray_replicates(table, chosen.replicates, weight, replicates)
                 refuse_cut_short(table, chosen.replicates, sample, jurisdiction)
-                if _method(design) in ("brr", "fay"):
-                    fully_balanced = design.preset is not None and PRESETS[design.preset].fully_balanced
+                if design.replication_method in ("brr", "fay"):
+                    fully_balanced = design.programme is not None and design.programme.fully_balanced
                     refuse_unbalanced(chosen.replicates, sample, jurisdiction, fully_balanced)
     return sample
 
@@ -67,10 +66,6 @@ def read_matrix(table: Table, names: list[str], if_missing: str, problems: Probl
             block = slice(start, start + _COLUMNS_AT_ONCE)
             matrix[:, block] = np.array([table.numbers(name, if_missing) for name in names[block]]).T
     return matrix
-
-
-def _method(design: DesignOptions) -> str | None:
-    return design.method or (design.preset and PRESETS[design.preset].method)
 
 
 def _weights(table: Table, names: list[str], problems: Problems) -> Floats:
@@ -87,15 +82,13 @@ def _check_replicates(weight: Floats, replicates: Floats, design: DesignOptions,
     That is the variance of a total to which only this student adds. Medians allow for re-adjusted weights, triples
     and certainty units. A `multiplier` in the spec is taken on trust.
     """
-    method = _method(design)
+    method = design.replication_method
     count = replicates.shape[1]
     for column in np.flatnonzero(~replicates.any(axis=0)):
         raise InputError(f"Replicate weight {column + 1} of {count} is 0 for every student. Check its column.")
     if design.multiplier or not method:
         return
-    fay_factor = 0.5 if design.fay_factor is None else design.fay_factor
-    multipliers = {"jk2": 1, "jk2-full": 0.5, "jk1": 1 - 1 / count, "fay": 1 / (count * (1 - fay_factor) ** 2)}
-    multiplier = multipliers.get(method, 1 / count)
+    multiplier = design.usual_multiplier(count)
     _check_factors(weight, replicates, np.arange(len(weight)), method, multiplier, jurisdiction=None)
     if len(jurisdiction.categories) > 1:
         for code, name in enumerate(jurisdiction.categories):

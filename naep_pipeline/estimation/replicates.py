@@ -9,17 +9,12 @@ from scipy.linalg import hadamard
 from naep_pipeline._core.compiled import Floats, Integers
 from naep_pipeline._core.errors import InputError
 from naep_pipeline.data import Assessment, DesignOptions, Sample
+from naep_pipeline.data.options import USUAL_FAY_FACTOR
 from naep_pipeline.parallel import chunks
 
 MAX_REPLICATES = 2000
 _OVERLAY_ABOVE = 256  # with more replicates than this, jurisdictions share replicate numbers
 _WHOLE_STRATA = 0.8  # the share with two units or more; nonresponse can leave a stratum with one
-_PRESETS = {  # method, sampling_variance, degrees_of_freedom
-    "naep": ("jk2", "first", "johnson-rust"),
-    "timss": ("jk2-full", "all", "johnson-rust"),
-    "pirls": ("jk2-full", "all", "johnson-rust"),
-    "pisa": ("fay", "all", "replicates"),
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,8 +102,9 @@ def build_replicates(assessment: Assessment, design: DesignOptions) -> Replicate
 
 
 def _resolve(design: DesignOptions, sample: Sample, jurisdiction: Integers) -> DesignOptions:
-    method, values, df = _PRESETS.get(design.preset or "", (None, "all", None))
-    method, values = design.method or method, design.sampling_variance or values
+    method, programme = design.replication_method, design.programme
+    values = design.sampling_variance or (programme.sampling_variance if programme else "all")
+    df = programme.degrees_of_freedom if programme else "combined" if values == "all" else "johnson-rust"
     supplied = sample.replicate_weights is not None
     if not supplied and sample.unit is None and sample.school is None:
         raise InputError(
@@ -125,10 +121,10 @@ def _resolve(design: DesignOptions, sample: Sample, jurisdiction: Integers) -> D
     resolved: dict[str, object] = {
         "method": method or "jk1",
         "sampling_variance": values,
-        "degrees_of_freedom": design.degrees_of_freedom or df or ("combined" if values == "all" else "johnson-rust"),
+        "degrees_of_freedom": design.degrees_of_freedom or df,
         "percentile_intervals": design.percentile_intervals
         or ("averaged" if design.preset is None else "standard-error"),
-        "fay_factor": 0.5 if method == "fay" and design.fay_factor is None else design.fay_factor,
+        "fay_factor": USUAL_FAY_FACTOR if method == "fay" and design.fay_factor is None else design.fay_factor,
     }
     if design.shared_strata is None:  # a programme's own replicates are shared, and its jurisdictions independent
         resolved["shared_strata"] = supplied or design.preset is not None or not _own_strata(sample, jurisdiction)
@@ -146,14 +142,11 @@ def _own_strata(sample: Sample, jurisdiction: Integers) -> bool:
     return bool(np.mean(units_per_stratum > 1) >= _WHOLE_STRATA)
 
 
-def _multiplier(design: DesignOptions, count: int) -> float:
-    jackknives = {"jk2": 1.0, "jk2-full": 0.5, "jk1": 1 - 1 / count, "bootstrap": 1 / (count - 1)}
-    return jackknives.get(str(design.method), 1 / (count * (1 - (design.fay_factor or 0)) ** 2))
-
-
 def _supplied(weight: Floats, weights: Floats, design: DesignOptions) -> Replicates:
     count = _checked(weights.shape[1])
-    replicates = Replicates(weight, weights, np.full(count, design.multiplier or _multiplier(design, count)), design)
+    replicates = Replicates(
+        weight, weights, np.full(count, design.multiplier or design.usual_multiplier(count)), design
+    )
     moved = np.flatnonzero(replicates.pattern)
     if not len(moved):
         raise InputError("Every replicate weight equals the full weight. Check [design] replicate_weights.")
@@ -204,7 +197,7 @@ def _paired(sample: Sample, jurisdiction: Integers, design: DesignOptions) -> tu
         signs = hadamard(1 << strata.bit_length())[1 : strata + 1] * (1 - (design.fay_factor or 0.0))
     else:
         signs = np.eye(strata) if design.method == "jk2" else np.kron(np.eye(strata), [1.0, -1.0])
-    return np.vstack([1 - signs, 1 + signs])[rank * strata + stratum], _multiplier(design, signs.shape[1])
+    return np.vstack([1 - signs, 1 + signs])[rank * strata + stratum], design.usual_multiplier(signs.shape[1])
 
 
 def _delete_one(sample: Sample, jurisdiction: Integers, design: DesignOptions) -> tuple[Floats, Floats]:

@@ -66,19 +66,19 @@ class Counts(Columns):
 
 
 def fewest_students(report: ReportOptions, design: DesignOptions) -> int:
-    """The smallest group that is published: NAEP's 62 or PISA's 30, unless the report names another."""
-    return report.min_students or (30 if design.preset == "pisa" else 62)
+    """The smallest group that is published: the report's, or else the programme's, or else NAEP's 62."""
+    return report.min_students or (design.programme.min_students if design.programme else None) or 62
 
 
 class Rules:
     """The thresholds of a report, applied to the cells of one sample."""
 
     def __init__(self, assessment: Assessment, replicates: Replicates, report: ReportOptions) -> None:
-        sample, jurisdiction, preset = assessment.sample, assessment.jurisdiction.codes, replicates.design.preset
+        sample, jurisdiction, programme = assessment.sample, assessment.jurisdiction.codes, replicates.design.programme
         self._absent = ~assessment.responded
         self.report, self.replicates = report, replicates
         self.min_students = fewest_students(report, replicates.design)
-        self.min_strata = report.min_strata or (5 if preset == "naep" else 1)
+        self.min_strata = report.min_strata or (programme.min_strata if programme else None) or 1
         self._school_word = "sampling units" if sample.school is None else "schools"
         self._unit = pd.factorize(replicates.pattern)[0]
         self._contrast = pd.factorize(np.abs(replicates.pattern))[0]

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from naep_pipeline._core.errors import InputError
+from naep_pipeline._core.errors import InputError, warn_of_no_effect
 from naep_pipeline.calibration import Calibration
 from naep_pipeline.comparison import tabulate
 from naep_pipeline.conditioning.conditioning_set import resolve_terms
 from naep_pipeline.data import Assessment, input_files
+from naep_pipeline.data.problems import listing
 from naep_pipeline.direct_estimation import estimate_directly
 from naep_pipeline.estimation import Tables
 from naep_pipeline.fitting import AssessmentFit, fit_assessment
@@ -72,6 +73,8 @@ def run(
         with stages.timed("data"):
             checked = read_and_check(spec)
         result = analyse_years(checked, stages)
+        if unused := result.unused_labels:
+            warn_of_no_effect(f"[output] labels of {listing(unused, 20)}", "nothing in this run is called so")
         if folder:
             with stages.timed("reporting"), replacing(folder, earlier) as staging:
                 write_run(result, staging)

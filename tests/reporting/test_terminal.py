@@ -31,7 +31,7 @@ def test_means_follow_the_scales_decimals_and_a_stray_label_is_named(command, sp
     assert status == 0, printed
     mean, se = naep_pipeline.load_run(tmp_path / "out").estimates.loc[0, ["estimate", "se"]]
     assert re.search(rf"All +All +All +{mean:.3f} +{se:.3f} ", printed)
-    assert "[output] labels has keys that name nothing in this run: thetta\n" in printed
+    assert "[output] labels of thetta has no effect" in printed
 
 
 def test_advice_is_printed_without_a_line_of_source(command, spec_file):

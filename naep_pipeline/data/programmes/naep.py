@@ -11,6 +11,9 @@ from naep_pipeline.data.programmes.programme import NonResponseRules, Programme
 NAEP = Programme(
     presets=("naep",),
     method="jk2",
+    sampling_variance="first",
+    degrees_of_freedom="johnson-rust",
+    min_strata=5,
     non_response={
         "naep": NonResponseRules(omitted="fractional", not_reached="ignore", first_trailing_blank="not-reached")
     },

@@ -5,6 +5,9 @@ from naep_pipeline.data.programmes.programme import NonResponseRules, Programme
 PISA = Programme(
     presets=("pisa",),
     method="fay",
+    sampling_variance="all",
+    degrees_of_freedom="replicates",
+    min_students=30,
     non_response={
         "pisa": NonResponseRules(omitted="wrong", not_reached="ignore", first_trailing_blank="omitted"),
         "pisa-2012": NonResponseRules(

@@ -21,8 +21,8 @@ class Programme:
     ----------
     presets
         Its names under `[design] preset`. `init` proposes the first for a file that has the programme's weight.
-    method
-        Its replication method.
+    method, sampling_variance, degrees_of_freedom
+        Its values of those keys of `[design]`.
     non_response
         Its treatment of missing responses, under each of its names in `[items] rules`.
     columns
@@ -35,10 +35,14 @@ class Programme:
         The starts of replicate weights' names that always come as a whole set of 80 half-samples.
     fully_balanced
         Whether its half-samples are orthogonal. Other surveys may balance theirs only in part.
+    min_students, min_strata
+        Its values of those keys of `[report]`, where it has rules of its own.
     """
 
     presets: tuple[str, ...]
     method: str
+    sampling_variance: str
+    degrees_of_freedom: str
     non_response: Mapping[str, NonResponseRules]
     columns: Mapping[str, str]
     replicate_weights: str
@@ -46,3 +50,5 @@ class Programme:
     subscale: str | None = None
     half_samples: tuple[str, ...] = ()
     fully_balanced: bool = False
+    min_students: int | None = None
+    min_strata: int | None = None

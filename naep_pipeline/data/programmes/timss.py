@@ -7,6 +7,8 @@ _RULES = NonResponseRules(omitted="wrong", not_reached="ignore-in-calibration", 
 TIMSS = Programme(
     presets=("timss", "pirls"),
     method="jk2-full",
+    sampling_variance="all",
+    degrees_of_freedom="johnson-rust",
     non_response={"timss": _RULES, "pirls": _RULES},
     columns={
         "weight": "totwgt",
