@@ -10,6 +10,7 @@ from scipy.special import chdtrc, chndtr, chndtrinc
 
 from naep_pipeline._core.compiled import Floats, Integers
 from naep_pipeline.diagnostics.fit import ScaleEvidence
+from naep_pipeline.diagnostics.routing import unrepresentative_takers
 from naep_pipeline.latent import Grid, ParameterMap
 from naep_pipeline.parallel import chunks
 
@@ -19,6 +20,8 @@ _MOST_MOMENTS = 6_000
 
 def m2(evidence: ScaleEvidence) -> dict[str, object]:
     """`m2, df, p, rmsea` and RMSEA's 90% interval; or a `note` on why there is none."""
+    if reason := unrepresentative_takers(evidence, within_populations=False):
+        return {"note": f"no M2: {reason}"}
     items, taken = evidence.items, ~np.isnan(evidence.scores)
     together = taken.astype(np.float32) @ taken.T.astype(np.float32)
     common = np.flatnonzero(together.diagonal() >= _FEWEST_STUDENTS)

@@ -6,6 +6,7 @@ from scipy.special import chdtrc
 
 from naep_pipeline._core.compiled import Floats
 from naep_pipeline.diagnostics.fit import ScaleEvidence
+from naep_pipeline.diagnostics.routing import unrepresentative_takers
 
 _SMALLEST_BOOKLET = 100
 _LONGEST_BOOKLET = 300  # points; the work grows with its cube
@@ -14,6 +15,9 @@ _SMALLEST_CELL = 1.0
 
 def s_x2(evidence: ScaleEvidence) -> pd.DataFrame:
     """A booklet is a set of the scale's items that many students answered. Its statistics and cells are added up."""
+    if reason := unrepresentative_takers(evidence, within_populations=True):
+        figures = dict.fromkeys(["s_x2", "df", "p", "rmsea"], np.nan)
+        return pd.DataFrame({"item": evidence.items.names, "n": 0, **figures, "note": f"no S-X²: {reason}"})
     items, taken, weights = evidence.items, ~np.isnan(evidence.scores), evidence.sample.weight
     _, booklet, sizes = np.unique(np.packbits(taken, axis=0).T, axis=0, return_inverse=True, return_counts=True)
     statistic, cells, n = np.zeros((3, len(items)))

@@ -119,6 +119,8 @@ def _statistics(tables: Tables) -> Iterator[Block]:
     }
     note = "p+ is the mean score over the maximum. r and the biserial are with the student's score on the other items."
     yield _table("Item statistics", items, headings, note)
+    if "note" in tables.get("s_x2", ()):
+        yield from (f"On one scale there is {reason}." for reason in tables["s_x2"]["note"].dropna().unique())
     if "distractors" in tables:
         yield _distractors(tables["distractors"])
     if "blocks" in tables:
