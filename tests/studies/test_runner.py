@@ -1,4 +1,5 @@
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -79,6 +80,17 @@ def test_an_interrupted_study_keeps_what_was_done(calls, tmp_path):
     calls.clear()
     assert len(run_study(toy(), tmp_path, jobs=1)["results"]) == 6
     assert len(calls) == 2
+
+
+def test_a_finished_study_stands_when_its_kind_gains_an_option(calls, tmp_path, monkeypatch):
+    class Later(Draws):
+        added: bool = False
+
+    first = run_study(toy(), tmp_path, jobs=1)
+    module = sys.modules["naep_pipeline.simulation.studies.toy"]
+    monkeypatch.setattr(module, "STUDY", replace(module.STUDY, options=Later))
+    pd.testing.assert_frame_equal(run_study(toy(), tmp_path, jobs=1)["results"], first["results"], check_dtype=False)
+    assert len(calls) == 6
 
 
 def test_failures_are_counted(calls):

@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from naep_pipeline import __version__
 from naep_pipeline._core.errors import InputError
 from naep_pipeline.reporting.provenance import without_paths
 from naep_pipeline.runs.provenance import file_hash, versions
@@ -55,6 +56,19 @@ class StudyFolder:
     def replications(self, files: Iterable[str]) -> dict[str, pd.DataFrame]:
         """Those of these replications that are done."""
         return {file: _read(self.path / file) for file in files if (self.path / file).exists()}
+
+    def earlier_tables(self, n_replications: int) -> dict[str, pd.DataFrame] | None:
+        """The tables of this very study, if it was finished when its kind had other options.
+
+        Its replications are then filed under keys that the options no longer give. Those keys also vouch for the
+        contents of input files, so a study that reads any is run again.
+        """
+        made_by, names = self.record["versions"], list(self.record.get("outputs", ()))
+        same = without_paths(self.record["spec"]) == self.spec and made_by.get("naep-pipeline") == __version__
+        kept = sum(1 for _ in self.path.glob("replications/*/*.parquet")) >= n_replications
+        if self.inputs or not (same and kept and names and all((self.path / name).exists() for name in names)):
+            return None
+        return {name.removesuffix(".csv"): pd.read_csv(self.path / name, engine="pyarrow") for name in names}
 
     def add_replication(self, file: str, frame: pd.DataFrame) -> None:
         """Keep a replication, and with the first, the software that made it."""

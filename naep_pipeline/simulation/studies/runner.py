@@ -72,6 +72,8 @@ def run_study(
     inputs = {path for condition in conditions for path in named_paths(condition.options)}
     with nullcontext() if out is None else study_folder(Path(out), parsed, inputs) as folder:
         done = folder.replications([each.file for each in plan]) if folder else {}
+        if folder and not done and (earlier := folder.earlier_tables(len(plan))):
+            return earlier
         # In order of replication, so that an interrupted study has as many of one condition as of another.
         waiting = {each.file: each for each in sorted(plan, key=lambda each: each.number) if each.file not in done}
         finished = _in_parallel(study, conditions, list(waiting.values()), jobs or thread_count(), scheduler)
