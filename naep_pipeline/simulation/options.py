@@ -41,11 +41,36 @@ class SimulationOptions(Options):
     selection: float = Field(
         default=0.0, ge=0, le=0.5, description="How fast a student's log chance of selection falls with θ."
     )
+    location: float = Field(default=0.0, ge=-4, le=4, description="The mean θ. The items stay centred on 0.")
+    bimodality: float = Field(default=0.0, ge=0, lt=1, description="The variance's share that lies between two modes.")
+    slope: float = Field(default=1.0, ge=0.1, le=4, description="Multiplies every item's slope.")
+    routes: int = Field(
+        default=0, ge=0, description="The last blocks, of rising difficulty, to which a first block's total routes."
+    )
+    oversampling: float = Field(
+        default=1.0, ge=1, le=1_000, description="The sampling rate of every fifth stratum, over that of the rest."
+    )
+    oversampled_sd: float = Field(default=1.0, gt=0, description="Multiplies the residual SD in those strata.")
+    secondary_effect: float = Field(
+        default=0.0, ge=-1, le=1, description="On every subscale, of two variables that are not reported."
+    )
+    subscale_effect: float = Field(
+        default=0.0, ge=-1, le=1, description="On the first subscale, of SEX and two variables that are not reported."
+    )
+
+    @property
+    def has_oversample(self) -> bool:
+        """Whether every fifth stratum forms a group of its own."""
+        return self.oversampling != 1 or self.oversampled_sd != 1
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
         if not 1 <= self.students / self.jurisdictions / self.schools <= SCHOOL_SIZE:
             raise ValueError(f"students must come to between 1 and {SCHOOL_SIZE} a school")
+        if self.routes == 1 or self.routes >= self.blocks:
+            raise ValueError("routes must be 0, or from 2 to one fewer than blocks")
+        if self.has_oversample and self.schools < 10:
+            raise ValueError("an oversampled group needs 10 schools or more")
         return self
 
 

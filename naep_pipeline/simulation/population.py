@@ -1,11 +1,12 @@
 """A finite population of students in schools, with known abilities."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from naep_pipeline._core.compiled import Floats, Integers
+from naep_pipeline._core.compiled import Booleans, Floats, Integers
 from naep_pipeline.simulation.options import SCHOOL_SIZE, SimulationOptions
 
 _SCALE_NAMES = ["number", "geometry", "algebra", "data", "measurement"]
@@ -23,7 +24,17 @@ _VARIABLES = {
     "AGE": (["Younger", "Typical", "Older"], [-1.3, 0.8], [0.05, 0.0, -0.15]),
     "SECTOR": (["Public", "Private"], [1.1], [0.0, 0.1]),
 }
-REPORTING_VARIABLES = list(_VARIABLES)
+OVERSAMPLE = "SAMPLE"  # the variable that tells the oversampled group from the rest
+_OVERSAMPLE_GAP = -0.8
+_JURISDICTION_SD = 0.2
+
+# Variables that no table reports: the share with "Yes", whether schools have it, and whether one subscale gains alone.
+_SECONDARY = {
+    "HOMEWORK": (0.5, False, False),
+    "FUNDING": (0.3, True, False),
+    "COURSE": (0.35, False, True),
+    "CURRICULUM": (0.5, True, True),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,15 +48,53 @@ class Population:
     status : ndarray
         Each student's socio-economic status.
     context : ndarray
-        Each school's, in rising order.
+        Each school's, in rising order within a jurisdiction.
     variables : DataFrame
-        The reporting variables.
+        The reporting variables, and then any secondary ones.
+    copies : ndarray or None
+        How many schools just like it each school stands for, if not 1. So a group can be rare without a vast rest.
+    jurisdictions : int
+        How many lie one after another, all of one size.
     """
 
     theta: Floats
     status: Floats
     context: Floats
     variables: pd.DataFrame
+    copies: Floats | None = None
+    jurisdictions: int = 1
+
+    @property
+    def weight(self) -> Floats | None:
+        """How many students each row stands for, if not 1."""
+        return None if self.copies is None else np.repeat(self.copies, SCHOOL_SIZE)
+
+    def jurisdiction_of(self, rows: Integers) -> Integers:
+        """Counted from 0."""
+        return rows * self.jurisdictions // len(self.theta)
+
+
+def reporting_variables(options: SimulationOptions) -> list[str]:
+    """The variables that tables are made of."""
+    return list(_VARIABLES)[: options.reporting_variables] + [OVERSAMPLE] * options.has_oversample
+
+
+def secondary_variables(options: SimulationOptions) -> list[str]:
+    """The variables that affect ability and are conditioned on, but not reported."""
+    effects = {False: options.secondary_effect, True: options.subscale_effect}
+    return [name for name, (_, _, on_one_subscale) in _SECONDARY.items() if effects[on_one_subscale]]
+
+
+def stratum_sizes(options: SimulationOptions, n_schools: int) -> Integers:
+    """The number of a jurisdiction's schools in each stratum, the poorer strata being smaller."""
+    shares = np.linspace(0.6, 1.4, options.schools // 2).cumsum()
+    return np.diff(np.round(shares / shares[-1] * n_schools), prepend=0).astype(int)
+
+
+def jurisdiction_shifts(options: SimulationOptions, rng: np.random.Generator) -> Floats:
+    """Each jurisdiction's mean θ, less their average."""
+    shifts = rng.normal(0, _JURISDICTION_SD, options.jurisdictions)
+    return shifts - shifts.mean()
 
 
 def scale_names(count: int) -> list[str]:
@@ -63,7 +112,7 @@ def make_population(options: SimulationOptions, rng: np.random.Generator, shift:
     rng : Generator
         The source of random numbers.
     shift : float
-        Its mean θ. The SD is 1.
+        Its mean θ, less `options.location`. The SD is 1.
 
     Returns
     -------
@@ -92,11 +141,52 @@ def make_population(options: SimulationOptions, rng: np.random.Generator, shift:
     spread *= np.sqrt((1 - explained.var() - options.school_share) / np.mean(spread**2))
     theta = explained[:, None] * rng.uniform(0.9, 1.1, options.scales)
     theta += np.sqrt(options.school_share) * _correlated(rng.standard_normal(n_schools), options, rng)[school]
-    theta += spread[:, None] * _correlated(_skewed(len(school), options.skew, rng), options, rng)
-    theta = shift + (theta - theta.mean(axis=0)) / theta.std(axis=0)
-    names = REPORTING_VARIABLES[: options.reporting_variables]
-    variables = pd.DataFrame({name: pd.Categorical.from_codes(codes[name], _VARIABLES[name][0]) for name in names})
-    return Population(theta, status, context, variables)
+    residual = spread[:, None] * _correlated(_skewed(len(school), options.skew, rng), options, rng)
+    names = list(_VARIABLES)[: options.reporting_variables]
+    variables = {name: pd.Categorical.from_codes(codes[name], _VARIABLES[name][0]) for name in names}
+
+    copies = None
+    if options.has_oversample:
+        rare = _oversampled_schools(options, n_schools)
+        copies, members = np.where(rare, 1.0, options.oversampling), rare[school]
+        residual[members] = _OVERSAMPLE_GAP + options.oversampled_sd * residual[members]
+        variables[OVERSAMPLE] = pd.Categorical.from_codes(1 * members, ["Main", "Oversampled"])
+    theta += residual
+
+    theta[:, 0] += options.subscale_effect * (codes["SEX"] == 0)
+    for name in secondary_variables(options):
+        share, of_school, on_one_subscale = _SECONDARY[name]
+        has = (rng.random(n_schools)[school] if of_school else rng.random(len(school))) < share
+        if on_one_subscale:
+            theta[has, 0] += options.subscale_effect
+        else:
+            theta[has] += options.secondary_effect
+        variables[name] = pd.Categorical.from_codes(1 * has, ["No", "Yes"])
+
+    if options.bimodality:
+        theta += np.sqrt(options.bimodality / (1 - options.bimodality)) * rng.choice([-1, 1], (len(school), 1))
+    theta = options.location + shift + _standardised(theta, None if copies is None else copies[school])
+    return Population(theta, status, context, pd.DataFrame(variables), copies)
+
+
+def joined(parts: Sequence[Population]) -> Population:
+    """Jurisdictions of one shape as one population, so that a single draw samples them all."""
+    theta, status, context = (
+        np.concatenate([getattr(part, name) for part in parts]) for name in ("theta", "status", "context")
+    )
+    variables = pd.concat([part.variables for part in parts], ignore_index=True)
+    copies = [part.copies for part in parts if part.copies is not None]
+    return Population(theta, status, context, variables, np.concatenate(copies) if copies else None, len(parts))
+
+
+def _oversampled_schools(options: SimulationOptions, n_schools: int) -> Booleans:
+    sizes = stratum_sizes(options, n_schools)
+    return np.repeat(np.arange(len(sizes)) % 5 == 2, sizes)
+
+
+def _standardised(theta: Floats, weight: Floats | None) -> Floats:
+    centred = theta - np.average(theta, axis=0, weights=weight)
+    return centred / np.sqrt(np.average(centred**2, axis=0, weights=weight))
 
 
 def _correlated(common: Floats, options: SimulationOptions, rng: np.random.Generator) -> Floats:

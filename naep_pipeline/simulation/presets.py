@@ -10,14 +10,19 @@ from naep_pipeline._core.errors import InputError
 from naep_pipeline.imputation import COMPOSITE
 from naep_pipeline.simulation.booklets import make_items
 from naep_pipeline.simulation.options import PRESETS, SimulationOptions
-from naep_pipeline.simulation.population import REPORTING_VARIABLES, make_population, scale_names
-from naep_pipeline.simulation.sampling import ITEM_COLUMNS, draw_sample
+from naep_pipeline.simulation.population import (
+    jurisdiction_shifts,
+    make_population,
+    reporting_variables,
+    scale_names,
+    secondary_variables,
+)
+from naep_pipeline.simulation.sampling import ITEM_COLUMNS, draw_sample, jurisdiction_names
 from naep_pipeline.simulation.truth import population_statistics
 from naep_pipeline.writing.whole import require_empty, write_new_folder
 
 MEAN, SD = 250, 50
 LEVELS = {"basic": 225, "proficient": 275, "advanced": 325}
-_JURISDICTION_SD = 0.2
 _MOST_IN_A_CSV = 20_000
 
 
@@ -44,11 +49,11 @@ def simulate(preset: str | SimulationOptions, out: str | Path, *, seed: int = 0)
     require_empty(out)
     rng = np.random.default_rng(seed)
     items = make_items(options, rng)
-    shifts = rng.normal(0, _JURISDICTION_SD, options.jurisdictions)
+    shifts = jurisdiction_shifts(options, rng)
     sizes = np.diff(np.arange(options.jurisdictions + 1) * options.students // options.jurisdictions)
     parts = [
-        _jurisdiction(f"State {number:02d}", shift, size, items, options, rng)
-        for number, (shift, size) in enumerate(zip(shifts - shifts.mean(), sizes, strict=True), 1)
+        _jurisdiction(name, shift, size, items, options, rng)
+        for name, shift, size in zip(jurisdiction_names(options.jurisdictions), shifts, sizes, strict=True)
     ]
     students, abilities, truth = (pd.concat(frames, ignore_index=True) for frames in zip(*parts, strict=True))
     for frame in (students, abilities):
@@ -79,7 +84,7 @@ def _jurisdiction(
     scores = dict(zip(scale_names(options.scales), MEAN + SD * population.theta.T, strict=True))
     if options.scales > 1:
         scores = {COMPOSITE: MEAN + SD * population.theta.mean(axis=1)} | scores
-    truth = population_statistics(scores, population.variables, LEVELS)
+    truth = population_statistics(scores, population.variables, LEVELS, population.weight)
     students = sample.to_frame()
     students = pd.concat([pd.Series(name, students.index, name="STATE"), students], axis=1)
     return students, MEAN + SD * sample.theta, truth.assign(jurisdiction=name)[["jurisdiction", *truth]]
@@ -97,6 +102,7 @@ def _spec(options: SimulationOptions, seed: int, large: bool, abilities: pd.Data
         sd = np.sqrt(np.average((abilities[name] - mean) ** 2, weights=weights))
         weight = f"weight = {1 / options.scales:.4g}, " if options.scales > 1 else ""
         scales.append(f"{name} = {{ {weight}mean = {mean:.2f}, sd = {sd:.2f} }}")
+    conditioned = secondary_variables(options) + ["Q*"] * (options.questions > 0)
     lines = [
         "# Synthetic data from `naep-pipeline simulate`: no real student or school.",
         f'title = "Simulated mathematics assessment"\nseed = {seed}',
@@ -107,8 +113,8 @@ def _spec(options: SimulationOptions, seed: int, large: bool, abilities: pd.Data
         'school = "SCHOOL"\n\n[items]\ntable = "items.csv"',
         "\n[scales]  # each is set to the weighted mean and SD of the sampled students' true scores",
         *scales,
-        *['\n[conditioning]\nvariables = ["Q*"]'] * (options.questions > 0),
-        f"\n[report]\nby = {json.dumps(REPORTING_VARIABLES[: options.reporting_variables])}",
+        *[f"\n[conditioning]\nvariables = {json.dumps(conditioned)}"] * bool(conditioned),
+        f"\n[report]\nby = {json.dumps(reporting_variables(options))}",
         f"achievement_levels = {{ {', '.join(f'{name} = {cut}' for name, cut in LEVELS.items())} }}",
     ]
     return "\n".join(lines) + "\n"

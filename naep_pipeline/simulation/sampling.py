@@ -10,7 +10,7 @@ from naep_pipeline.data import Assessment, Sample
 from naep_pipeline.data.assessment import ALL
 from naep_pipeline.simulation.booklets import answer_booklets
 from naep_pipeline.simulation.options import SCHOOL_SIZE, SimulationOptions
-from naep_pipeline.simulation.population import Population, scale_names
+from naep_pipeline.simulation.population import Population, scale_names, stratum_sizes
 
 REPLICATES = 62
 ITEM_COLUMNS = ["item", "scale", "model", "options", "block"]
@@ -23,9 +23,9 @@ class SimulatedSample:
     Attributes
     ----------
     design : DataFrame
-        `SCHOOL, STRATUM, UNIT, WEIGHT, BOOKLET`.
+        `SCHOOL, STRATUM, UNIT, WEIGHT, BOOKLET`; and `STATE`, if the population has several jurisdictions.
     background : DataFrame
-        The reporting variables, and then the questions `Q1…`.
+        The population's variables, and then the questions `Q1…`.
     responses, items, theta : DataFrame
         The scores, the items with their true parameters, and the true abilities.
     """
@@ -46,9 +46,15 @@ class SimulatedSample:
         steps = self.items.filter(regex=r"^d\d+$").notna().sum(axis=1)
         items = self.items[ITEM_COLUMNS].assign(options=self.items["options"].astype(float), max_score=steps.clip(1))
         everyone = pd.Categorical.from_codes(np.zeros(len(self.design), dtype=np.int8), [ALL])
+        jurisdiction = pd.Categorical(self.design["STATE"]) if "STATE" in self.design else everyone
         return Assessment(
-            self.background, everyone, Sample(self.design["WEIGHT"].to_numpy(), **codes), items, self.responses
+            self.background, jurisdiction, Sample(self.design["WEIGHT"].to_numpy(), **codes), items, self.responses
         )
+
+
+def jurisdiction_names(count: int) -> list[str]:
+    """The names of the first `count` jurisdictions."""
+    return [f"State {number + 1:02d}" for number in range(count)]
 
 
 def draw_sample(
@@ -73,40 +79,48 @@ def draw_sample(
     -------
     SimulatedSample
     """
-    schools, school_weight = _draw_schools(len(population.context), options.schools // 2, rng)
+    schools, school_weight = _draw_schools(population, options, rng)
     takes = np.diff(np.arange(len(schools) + 1) * (size or options.students) // len(schools))
     rows, chance = _draw_students(population, schools, takes, options.selection, rng)
     order = np.searchsorted(schools, rows // SCHOOL_SIZE)
     theta = pd.DataFrame(population.theta[rows], columns=scale_names(options.scales))
     variables = population.variables.iloc[rows].reset_index(drop=True)
-    booklet, scores = answer_booklets(items, theta, rng, _advantage(variables, len(items), options.item_variation, rng))
+    jurisdiction = population.jurisdiction_of(rows)
+    advantage = _advantage(jurisdiction, variables, len(items), options.item_variation, rng)
+    booklet, scores = answer_booklets(items, theta, rng, advantage, options.routes)
     design = {
         "SCHOOL": order + 1,
-        "STRATUM": order // 2 % REPLICATES + 1,
+        "STRATUM": order % options.schools // 2 % REPLICATES + 1,
         "UNIT": (order + rng.integers(2, size=len(schools))[order // 2]) % 2 + 1,
         "WEIGHT": (school_weight[order] / chance).round(4),
         "BOOKLET": booklet,
     }
+    if population.jurisdictions > 1:
+        design["STATE"] = np.array(jurisdiction_names(population.jurisdictions))[jurisdiction]
     questions = _answer_questions(population, rows, schools, order, options.questions, rng)
     responses = pd.DataFrame(scores, columns=items["item"].to_numpy())
     return SimulatedSample(pd.DataFrame(design), pd.concat([variables, questions], axis=1), responses, items, theta)
 
 
-def _advantage(variables: pd.DataFrame, n_items: int, variation: float, rng: np.random.Generator) -> Floats | None:
-    """Each item suits this jurisdiction, each sex and each GROUP a little more or less than the pool's items do."""
+def _advantage(
+    jurisdiction: Integers, variables: pd.DataFrame, n_items: int, variation: float, rng: np.random.Generator
+) -> Floats | None:
+    """Each item suits each jurisdiction, each sex and each GROUP a little more or less than the pool's items do."""
     if not variation:
         return None
-    groups = [np.zeros(len(variables), int), *(column.cat.codes for _, column in variables.iloc[:, :2].items())]
+    groups = [jurisdiction, *(column.cat.codes for _, column in variables.iloc[:, :2].items())]
     return np.sum([rng.normal(0, variation, (codes.max() + 1, n_items))[codes] for codes in groups], axis=0)
 
 
-def _draw_schools(n_schools: int, n_strata: int, rng: np.random.Generator) -> tuple[Integers, Floats]:
-    shares = np.linspace(0.6, 1.4, n_strata).cumsum()
-    edges = np.concatenate([[0], np.round(shares / shares[-1] * n_schools)]).astype(int)
-    sizes = np.diff(edges)
+def _draw_schools(
+    population: Population, options: SimulationOptions, rng: np.random.Generator
+) -> tuple[Integers, Floats]:
+    count = population.jurisdictions
+    sizes = np.tile(stratum_sizes(options, len(population.context) // count), count)
     first = rng.integers(sizes)
     second = (first + rng.integers(1, sizes)) % sizes
-    return np.sort(np.column_stack([first, second]) + edges[:-1, None]).ravel(), np.repeat(sizes / 2, 2)
+    schools = np.sort(np.column_stack([first, second]) + (sizes.cumsum() - sizes)[:, None]).ravel()
+    return schools, np.repeat(sizes / 2, 2) * (1 if population.copies is None else population.copies[schools])
 
 
 def _draw_students(

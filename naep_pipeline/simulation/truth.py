@@ -5,25 +5,43 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from naep_pipeline._core.compiled import Floats
+from naep_pipeline._core.compiled import Booleans, Floats
 from naep_pipeline.data import ALL
+
+_PERCENTILES = (10, 25, 50, 75, 90)
 
 
 def population_statistics(
-    scores: Mapping[str, Floats], variables: pd.DataFrame, levels: Mapping[str, float]
+    scores: Mapping[str, Floats], variables: pd.DataFrame, levels: Mapping[str, float], weight: Floats | None = None
 ) -> pd.DataFrame:
     """`scale, variable, group, statistic, truth`, by plain NumPy. The levels apply to the first scale."""
-    groups: dict[tuple[str, str], slice | np.ndarray] = {(ALL, ALL): slice(None)}
-    for name, column in variables.items():
-        groups |= {(str(name), label): (column == label).to_numpy() for label in column.cat.categories}
     rows = []
     for number, (scale, everyone) in enumerate(scores.items()):
-        for key, members in groups.items():
-            values = everyone[members]
-            points = (10, 25, 50, 75, 90)
-            facts = {"mean": values.mean(), "sd": values.std()}
-            facts |= dict(zip((f"p{point}" for point in points), np.percentile(values, points), strict=True))
-            if not number:
-                facts |= {f"at_or_above_{level}": 100 * np.mean(values >= cut) for level, cut in levels.items()}
+        for key, members in groups_of(variables).items():
+            facts = statistics_of(
+                everyone[members], {} if number else levels, None if weight is None else weight[members]
+            )
             rows += [(scale, *key, statistic, truth) for statistic, truth in facts.items()]
     return pd.DataFrame(rows, columns=["scale", "variable", "group", "statistic", "truth"])
+
+
+def groups_of(variables: pd.DataFrame) -> dict[tuple[str, str], Booleans]:
+    """The members of `All` and of each group, by variable and label."""
+    groups = {(ALL, ALL): np.ones(len(variables), bool)}
+    for name, column in variables.items():
+        codes = column.cat.codes.to_numpy()
+        groups |= {(str(name), label): codes == code for code, label in enumerate(column.cat.categories)}
+    return groups
+
+
+def statistics_of(values: Floats, levels: Mapping[str, float], weight: Floats | None = None) -> dict[str, float]:
+    """One group's statistics, under the names of the estimates table."""
+    mean = np.average(values, weights=weight)
+    facts = {"mean": mean, "sd": np.sqrt(np.average((values - mean) ** 2, weights=weight))}
+    if weight is None:
+        percentiles = np.percentile(values, _PERCENTILES)
+    else:
+        percentiles = np.percentile(values, _PERCENTILES, method="inverted_cdf", weights=weight)
+    facts |= {f"p{point}": value for point, value in zip(_PERCENTILES, percentiles, strict=True)}
+    facts |= {f"at_or_above_{level}": 100 * np.average(values >= cut, weights=weight) for level, cut in levels.items()}
+    return {name: float(value) for name, value in facts.items()}
