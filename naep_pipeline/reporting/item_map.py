@@ -12,6 +12,18 @@ _CUT_ROOM = 130
 _FAR_OUT = 4  # interquartile ranges from the median
 
 
+def basis_of_locations(items: pd.DataFrame) -> str:
+    """How a table's items were placed on a composite. One scale needs no note."""
+    if "projected" in items:
+        return (
+            "Locations are projected on to the composite: each is the composite score whose students reach the "
+            "response probability on that item."
+        )
+    if "scale" in items and items["scale"].nunique() > 1:
+        return "Each item is placed by its own subscale's score. Locations are not projected on to the composite."
+    return ""
+
+
 def figure(items: pd.DataFrame, cuts: pd.DataFrame) -> Figure:
     """Items near one another share a line. Those far out sit on the first or last, and a note names them."""
     location = items["location"]
@@ -40,6 +52,8 @@ def figure(items: pd.DataFrame, cuts: pd.DataFrame) -> Figure:
     notes = [
         "Students at a score are likely to succeed on the items beside it and below. (2) marks a score of 2 or more."
     ]
+    if basis := basis_of_locations(items):
+        notes.append(basis)
     if beyond := labels[on_axis != location].tolist():
         notes.append(f"Beyond the axis, and set at its ends: {listing(beyond, 20)}.")
     return Figure("Item map", [Chart("Item map", svg.WIDTH, 2 * _MARGIN + _PITCH * _LINES, shapes)], notes)

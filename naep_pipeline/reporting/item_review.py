@@ -196,4 +196,11 @@ def _standards(tables: Tables) -> Iterator[Block]:
     if len(located := tables["item_map"].dropna(subset="location")):
         yield item_map.figure(located, tables.get("cut_scores", pd.DataFrame()))
     headings = {"page": "Page", "item": "Item", "scale": "Scale", "score": "Score", "location": "Location"}
-    yield _table("Ordered item booklet", tables["ordered_item_booklet"], headings)
+    booklet = tables["ordered_item_booklet"]
+    notes = [item_map.basis_of_locations(booklet)]
+    if (booklet["location"].diff() < -1e-6).any():
+        notes.append(
+            "The pages keep the order of an earlier booklet, so locations do not always rise from page to page. A "
+            "bookmark's cut is the location of its own page."
+        )
+    yield _table("Ordered item booklet", booklet, headings, " ".join(filter(None, notes)))

@@ -1,22 +1,18 @@
 """Cut scores from a panel's bookmarks or Angoff ratings. Their standard errors are those of choosing the judges."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 from scipy.special import betainc
 
 from naep_pipeline._core.compiled import Floats
-from naep_pipeline._core.errors import InputError, suggest
-from naep_pipeline._core.options import InputFrame
+from naep_pipeline._core.errors import InputError
 from naep_pipeline._core.summary import Summarised
-from naep_pipeline.data import read_table
-from naep_pipeline.items import ItemParameters
-from naep_pipeline.items.cells import with_standard_headers
-from naep_pipeline.standard_setting.locations import invert
+from naep_pipeline.standard_setting.locations import Items, invert, warn_of_mixed_scales
+from naep_pipeline.standard_setting.ratings import checked_angoff_ratings, checked_bookmarks
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,24 +37,10 @@ class Cuts(Summarised):
         return self.table
 
 
-def read_ratings(path: Path | InputFrame) -> pd.DataFrame:
-    """Read a file of judges' bookmarks or Angoff ratings.
-
-    Parameters
-    ----------
-    path : Path or InputFrame
-        A table with the columns `judge` and `level`, and those of its method.
-
-    Returns
-    -------
-    DataFrame
-        The ratings, for `bookmark_cuts` or `angoff_cuts` to check.
-    """
-    return read_table(path, ["judge", "level"])
-
-
 def bookmark_cuts(ratings: pd.DataFrame, booklet: pd.DataFrame, source: str = "the ratings") -> Cuts:
     """Set each level's cut at the median location of the judges' bookmarks.
+
+    A bookmark's location is that of its own page, even in a booklet whose locations do not rise with every page.
 
     The standard error is Maritz and Jarrett's: the SD of the n ordered cuts when the i-th has the probability that
     a Beta((n + 1)/2, (n + 1)/2) variable lies between (i - 1)/n and i/n. For odd n, that is the exact bootstrap.
@@ -66,8 +48,9 @@ def bookmark_cuts(ratings: pd.DataFrame, booklet: pd.DataFrame, source: str = "t
     Parameters
     ----------
     ratings : DataFrame
-        `judge, level, page`: the last page that a student at the level's lower border should master. With a column
-        `round`, each level's last round counts.
+        `judge, level, page`: the last page that a student at the level's lower border should master. Columns `item`
+        and `score`, if there are both, name that page in place of its number. With a column `round`, each level's
+        last round counts.
     booklet : DataFrame
         The `ordered_item_booklet` that the judges used.
     source : str
@@ -86,8 +69,9 @@ def bookmark_cuts(ratings: pd.DataFrame, booklet: pd.DataFrame, source: str = "t
     Maritz and Jarrett (1978), A note on estimating the variance of the sample median, Journal of the American
     Statistical Association 73.
     """
-    table = checked_bookmarks(ratings, len(booklet), source)
+    table = checked_bookmarks(ratings, booklet, source)
     judges = table.assign(cut=booklet.set_index("page")["location"].reindex(table["page"]).to_numpy())
+    _check_located(judges, source)
 
     def panel_cut(level: str) -> tuple[float, float]:
         cuts = np.sort(judges.loc[judges["level"] == level, "cut"].to_numpy())
@@ -99,7 +83,7 @@ def bookmark_cuts(ratings: pd.DataFrame, booklet: pd.DataFrame, source: str = "t
     return _summarised("bookmark", judges, panel_cut)
 
 
-def angoff_cuts(ratings: pd.DataFrame, items: ItemParameters, source: str = "the ratings") -> Cuts:
+def angoff_cuts(ratings: pd.DataFrame, items: Items, source: str = "the ratings") -> Cuts:
     """Set each level's cut where the test characteristic curve meets the judges' mean ratings.
 
     The cut solves `Σ_j E[X_j | θ] = Σ_j (mean rating of item j)`. Right-or-wrong and partial-credit items each give
@@ -111,8 +95,8 @@ def angoff_cuts(ratings: pd.DataFrame, items: ItemParameters, source: str = "the
     ratings : DataFrame
         `judge, level, item, rating`: the mean score at the level's lower border, which is a proportion for a
         right-or-wrong item. With a column `round`, each level's last round counts.
-    items : ItemParameters
-        On the metric that the cuts are to have.
+    items : ItemParameters or ProjectedItems
+        One scale's, from `on_reporting_scale`; or a composite's, from `on_composite`.
     source : str
         What error messages call the ratings.
 
@@ -125,6 +109,7 @@ def angoff_cuts(ratings: pd.DataFrame, items: ItemParameters, source: str = "the
     ----------
     Angoff (1971), Scales, norms, and equivalent scores, in Educational Measurement, 2nd edition.
     """
+    warn_of_mixed_scales(items)
     table = checked_angoff_ratings(ratings, dict(zip(items.names, items.max_score, strict=True)), source)
 
     def cut_from(rows: pd.DataFrame) -> float:
@@ -148,30 +133,27 @@ def angoff_cuts(ratings: pd.DataFrame, items: ItemParameters, source: str = "the
     return _summarised("angoff", pd.DataFrame(by_judge, columns=["level", "judge", "cut"]), panel_cut)
 
 
-def checked_bookmarks(ratings: pd.DataFrame, pages: int, source: str) -> pd.DataFrame:
-    """The last round's bookmarks, each on one of a booklet's pages."""
-    table = _checked(ratings, ["judge", "level"], "page", source)
-    wrong = ~table["page"].isin(range(1, pages + 1))
-    _refuse(table, wrong, source, lambda row: f"the page {row.page:g}. The booklet has pages 1 to {pages}.")
-    return table
+def _check_located(judges: pd.DataFrame, source: str) -> None:
+    """Pages that were ordered under other locations may have lost theirs, or may turn two levels round."""
+    for row in judges[judges["cut"].isna()].head(1).itertuples():
+        raise InputError(
+            f"In {source}, judge {row.judge} marks page {row.page:g}, whose item no longer reaches the response "
+            "probability at any score. Have the judge mark another page."
+        )
+    levels = judges.groupby("level")[["page", "cut"]].median().sort_values(["page", "cut"])
+    for lower, higher in pairwise(levels.itertuples()):
+        if higher.cut < lower.cut:
+            raise InputError(
+                f"In {source}, level {higher.Index} is marked later in the booklet than {lower.Index}, but its cut is "
+                f"lower ({higher.cut:.4g} against {lower.cut:.4g}), as those pages are not in order of location. "
+                "Review the two levels with the panel."
+            )
 
 
-def checked_angoff_ratings(ratings: pd.DataFrame, max_scores: Mapping[str, int], source: str) -> pd.DataFrame:
-    """The last round's ratings, each of one of these items and within its scores."""
-    table = _checked(ratings, ["judge", "level", "item"], "rating", source)
-    max_score = table["item"].map(max_scores)
-    unknown = "a rating of item {}, which is not on this scale.{} Correct or remove it."
-    _refuse(table, max_score.isna(), source, lambda row: unknown.format(row.item, suggest(row.item, max_scores)))
-    outside = "item {} the rating {:g}. Give a mean score from 0 to {:g}, not a percentage."
-    wrong = ~table["rating"].between(0, max_score)
-    _refuse(table, wrong, source, lambda row: outside.format(row.item, row.rating, max_score[row.Index]))
-    return table
-
-
-def _angoff_cut(items: ItemParameters, ratings: Floats) -> float:
+def _angoff_cut(items: Items, ratings: Floats) -> float:
     """The cut for one rating of each item."""
 
-    def cut_and_information(part: ItemParameters, total_rating: float) -> tuple[float, float]:
+    def cut_and_information(part: Items, total_rating: float) -> tuple[float, float]:
         theta = invert(lambda at: part.expected_scores(at).sum(), total_rating, part)
         return theta, part.information(theta).sum()
 
@@ -188,26 +170,3 @@ def _summarised(method: str, judges: pd.DataFrame, panel_cut: Callable[[str], tu
     table = table.sort_values("cut", kind="stable").reset_index()
     by_judge = judges.assign(method=method)[["method", "level", "judge", "cut"]].reset_index(drop=True)
     return Cuts(table[["method", "level", "cut", "se", "judges"]], by_judge)
-
-
-def _checked(ratings: pd.DataFrame, keys: list[str], value: str, source: str) -> pd.DataFrame:
-    """One row for each combination of `keys`; with a column `round`, those of the last round."""
-    table = with_standard_headers(ratings, source, [*keys, value]).reset_index(drop=True)
-    for name in [*keys, value, *(["round"] if "round" in table else [])]:
-        cells = table[name].astype(str).str.strip().replace("", np.nan)
-        typed = cells if name in keys else pd.to_numeric(cells, errors="coerce")
-        if typed.isna().any():
-            row, kind = int(typed.isna().argmax()), "name" if name in keys else "number"
-            raise InputError(f"In {source}, data row {row + 1} has {name} = {cells.fillna('')[row]!r}. Give a {kind}.")
-        table[name] = typed
-    table["level"] = table.groupby(table["level"].str.casefold())["level"].transform("first")
-    if "round" in table:
-        table = table[table["round"] == table.groupby("level")["round"].transform("max")]
-    _refuse(table, table.duplicated(keys), source, lambda _: "the same rating twice. Keep one, or add a column round.")
-    return table
-
-
-def _refuse(table: pd.DataFrame, wrong: pd.Series, source: str, fault: Callable[[Any], str]) -> None:
-    """Raise an error for the first of the `wrong` rows, if there is one."""
-    for row in table[wrong].head(1).itertuples():
-        raise InputError(f"In {source}, data row {row.Index + 1}, judge {row.judge} gives {fault(row)}")

@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from naep_pipeline._core.errors import InputError, suggest
 from naep_pipeline._core.options import Options, SpecTable
 
 
@@ -15,4 +16,15 @@ class StandardSettingOptions(Options):
         default=0.65, gt=0, lt=1, description="The chance of success at which an item is mapped."
     )
     bookmark: SpecTable | None = Field(default=None, description="A file of judges' bookmarks.")
+    booklet: SpecTable | None = Field(
+        default=None, description="The ordered item booklet that the judges used, whose pages are kept."
+    )
     angoff: SpecTable | None = Field(default=None, description="A file of judges' Angoff ratings.")
+
+
+def check_scale(scale: str, known: list[str]) -> None:
+    """Refuse a `scale` that the run does not report."""
+    if scale not in known:
+        raise InputError(
+            f"Standard setting names the scale {scale!r}.{suggest(scale, known)} Use one of {', '.join(known)}."
+        )

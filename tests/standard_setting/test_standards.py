@@ -132,3 +132,13 @@ def test_the_students_at_each_level_do_not_depend_on_the_order_of_the_cuts():
     )
     with pytest.raises(InputError, match="one method's at a time"):
         students_at_levels(cuts.assign(method=["angoff", "bookmark"] * 2), values["math"], assessment, JK2)
+
+
+def test_a_bookmark_in_pages_that_do_not_rise_has_its_own_pages_location():
+    booklet = pd.DataFrame({"page": [1, 2, 3, 4], "location": [200, 230, 220, np.nan]})
+    marks = pd.DataFrame({"judge": "A", "level": ["basic", "advanced"]})
+    assert bookmark_cuts(marks.assign(page=[1, 3]), booklet).table["cut"].tolist() == [200, 220]
+    with pytest.raises(InputError, match="level advanced is marked later in the booklet than basic, but its cut is lo"):
+        bookmark_cuts(marks.assign(page=[2, 3]), booklet)
+    with pytest.raises(InputError, match="marks page 4, whose item no longer reaches"):
+        bookmark_cuts(marks.assign(page=[1, 4]), booklet)
