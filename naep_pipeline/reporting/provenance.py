@@ -12,7 +12,7 @@ Fact = tuple[str, str, str]  # heading, name and value
 MANIFEST = "manifest.json"
 _FILE_KEYS = {  # the spec's keys that name files
     *("earlier", "students", "layout", "file", "table", "fixed"),
-    *("pool", "predictions", "features", "bookmark", "angoff"),
+    *("pool", "predictions", "features", "bookmark", "booklet", "angoff"),
 }
 _KEYED_BY_USERS = {"labels", "aggregates", "keep", "reference", "dif", "on"}  # their keys are names in the data
 

@@ -14,6 +14,7 @@ from naep_pipeline.data.parameter_table import read_bank
 from naep_pipeline.estimation import build_replicates
 from naep_pipeline.imputation import Imputation, PlausibleValues
 from naep_pipeline.runs.manifest_files import FORMAT, FORMAT_VERSION
+from naep_pipeline.runs.page_order import PAGE_ORDER, PROJECTED
 from naep_pipeline.runs.provenance import file_hash, named_frames, named_paths, versions
 from naep_pipeline.runs.stages import Stages
 from naep_pipeline.spec import Spec
@@ -51,6 +52,7 @@ def describe_run(
         "scales": {
             name: {"slope": slope, "intercept": intercept} for name, (slope, intercept) in values.constants.items()
         },
+        PAGE_ORDER: PROJECTED,
         "convergence": convergence,
         "stage_keys": stages.keys,
         "reused": stages.reused,

@@ -19,6 +19,7 @@ from naep_pipeline.disclosure.rounding import ROW_KEYS
 from naep_pipeline.estimation import ReportOptions
 from naep_pipeline.estimation.modelled import REFIT
 from naep_pipeline.imputation import Imputation, PlausibleValues, to_reporting_scale
+from naep_pipeline.items import ItemParameters
 from naep_pipeline.parallel import map_threads, threads
 from naep_pipeline.reporting import Results, write_outputs
 from naep_pipeline.runs.folder import claimed, files_in, reading, replacing
@@ -30,10 +31,13 @@ from naep_pipeline.runs.manifest_files import (
     write_private_part,
     write_public_part,
 )
+from naep_pipeline.runs.page_order import BOOKLET, in_place_of
 from naep_pipeline.runs.provenance import file_hash
-from naep_pipeline.runs.stages import YEARS
+from naep_pipeline.runs.stages import YEARS, Stages
 from naep_pipeline.runs.store import load_stage, save_stages
 from naep_pipeline.spec import Spec
+from naep_pipeline.standard_setting import ProjectedItems, on_composite, on_reporting_scale
+from naep_pipeline.standard_setting.options import check_scale
 from naep_pipeline.trend import YearLink
 
 
@@ -98,7 +102,7 @@ class Run(Results):
         """
         folder, inputs = Path(out), [Path(name) for name in files_hashed(self.spec, self.manifest["inputs"])]
         with claimed(folder, inputs) as earlier, replacing(folder, earlier) as staging:
-            write_run(self._with_own_manifest(), staging)
+            write_run(self._with_own_manifest(Stages(folder, earlier)), staging)
 
     def tabulate(self, **report: Any) -> dict[str, pd.DataFrame]:
         """Make new tables from the same plausible values.
@@ -133,10 +137,33 @@ class Run(Results):
         options = options.expanded(list(assessment.students.columns))
         return dated(tabulate(self.plausible_values.values, assessment, self.spec.design, options), self.spec.year)
 
-    def _with_own_manifest(self) -> "Run":
+    def items_on_scale(self, scale: str | None = None) -> ItemParameters | ProjectedItems:
+        """The items with their curves on a reporting scale. On a composite, the curves are projected.
+
+        Parameters
+        ----------
+        scale
+            By default the composite, or else the first.
+
+        Returns
+        -------
+        ItemParameters or ProjectedItems
+            For `item_map`, `ordered_item_booklet` and `angoff_cuts`.
+        """
+        if self.calibration is None or self.imputation is None:
+            raise InputError("This run took its plausible values from a file and has no items. Use a run with [items].")
+        values, scale = self.plausible_values, scale or self.main_scale
+        check_scale(scale, list(values.values))
+        if scale in values.constants:
+            return on_reporting_scale(self.calibration.parameters, {scale: values.constants[scale]})
+        scales = values.pinned(self.link.scales if self.link else self.spec.scales)
+        return on_composite(self.calibration.parameters, self.imputation.theta, scales, self.assessment.sample.weight)
+
+    def _with_own_manifest(self, place: Stages) -> "Run":
         """A copy for `write_run`, which records the files that it writes in the manifest."""
-        earlier_runs = tuple(earlier._with_own_manifest() for earlier in self.earlier_runs)
-        return replace(self, manifest=deepcopy(self.manifest), earlier_runs=earlier_runs)
+        earlier_runs = tuple(each._with_own_manifest(place.of_year(each.spec.year)) for each in self.earlier_runs)
+        manifest = in_place_of(place, deepcopy(self.manifest), self.tables.get(BOOKLET))
+        return replace(self, manifest=manifest, earlier_runs=earlier_runs)
 
     def _require_known(self, report: ReportOptions) -> None:
         columns = list(self.assessment.students)

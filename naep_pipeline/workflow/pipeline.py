@@ -18,6 +18,7 @@ from naep_pipeline.fitting import AssessmentFit, fit_assessment
 from naep_pipeline.imputation import Imputation
 from naep_pipeline.parallel import cluster, threads
 from naep_pipeline.review import parameter_table, reviewed
+from naep_pipeline.runs.booklets import pages_to_keep
 from naep_pipeline.runs.folder import claimed, replacing
 from naep_pipeline.runs.manifest import describe_run, files_read, hash_inputs
 from naep_pipeline.runs.provenance import fingerprint
@@ -102,7 +103,7 @@ def analyse_years(checked: Checked, stages: Stages, root: Stages | None = None) 
 def analyse(spec: Spec, assessment: Assessment, stages: Stages, earlier: Run | None = None) -> Run:
     """One year: its fit, its tables and the review of its items; then its tests against the earlier years."""
     with stages.timed("data"):
-        hashes = hash_inputs(spec)
+        hashes, pages = hash_inputs(spec), pages_to_keep(spec, assessment, stages)
     options = spec.fit_options(assessment)
     stages.keys |= _stage_keys(spec, assessment, earlier, hashes)
     fit = fit_assessment(assessment, options, earlier=fit_of(earlier) if earlier else None, run_stage=stages.reuse_or)
@@ -112,7 +113,7 @@ def analyse(spec: Spec, assessment: Assessment, stages: Stages, earlier: Run | N
         tables |= _model_tables(assessment, calibration, imputation)
     manifest = describe_run(spec, assessment, calibration, imputation, values, stages, hashes)
     result = Run(dated(tables, spec.year), manifest, assessment, values, calibration, spec, imputation)
-    result = reviewed(result, link.anchors if link else None, stages)
+    result = reviewed(result, link.anchors if link else None, stages, pages)
     if earlier is None or link is None:
         return result
     with stages.timed("tables"):

@@ -15,6 +15,7 @@ from naep_pipeline.data import expand
 from naep_pipeline.data.problems import listing
 from naep_pipeline.runs.folder import reading
 from naep_pipeline.runs.manifest import files_hashed
+from naep_pipeline.runs.page_order import BOOKLET
 from naep_pipeline.runs.provenance import file_hash, named_frames, versions
 from naep_pipeline.runs.run import Run, read_run
 from naep_pipeline.runs.stages import Progress
@@ -74,7 +75,8 @@ def verify(
         for name, path in moved.items()
         if file_hash(path) != files[name]
     ]
-    rerun = partial(run, _repointed(manifest["spec"], moved, given), jobs=jobs, progress=progress)
+    spec = _with_booklets(_repointed(manifest["spec"], moved, given), [*saved.earlier_runs, saved])
+    rerun = partial(run, spec, jobs=jobs, progress=progress)
     if _release(manifest["versions"]) != _release(versions()):
         return differences + _across_releases(saved, rerun)
     differences += [line for _, line in compare_runs(saved, rerun())]
@@ -85,6 +87,16 @@ def verify(
             if versions().get(name) != then
         ]
     return differences
+
+
+def _with_booklets(spec: Any, years: list[Run]) -> Any:
+    """The spec with each year's stored booklet, whose pages may have been kept from a run that it replaced."""
+    if not (years and isinstance(spec, dict)):
+        return spec
+    *earlier, latest = years
+    if BOOKLET in latest.tables and spec["standard_setting"] and not spec["standard_setting"].get("booklet"):
+        spec = spec | {"standard_setting": spec["standard_setting"] | {"booklet": latest.tables[BOOKLET]}}
+    return spec | {"earlier": _with_booklets(spec["earlier"], earlier)}
 
 
 def _release(software: dict[str, str]) -> str:
