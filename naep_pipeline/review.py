@@ -4,14 +4,20 @@ from dataclasses import replace
 
 import pandas as pd
 
-from naep_pipeline._core.errors import InputError, suggest
+from naep_pipeline._core.errors import InputError
+from naep_pipeline._core.options import InputFrame
 from naep_pipeline.calibration import Calibration
 from naep_pipeline.calibration.calibrate import calibrate_assessment
 from naep_pipeline.data import Assessment
 from naep_pipeline.diagnostics import Minimums, check_diagnostics, diagnose
 from naep_pipeline.estimation.rules import fewest_students
-from naep_pipeline.imputation import COMPOSITE
 from naep_pipeline.imputation.scale_checks import check_scale_names
+from naep_pipeline.runs.booklets import booklet_of, marks_pages, require_every_page, scale_and_max_scores
+from naep_pipeline.runs.page_order import (
+    BOOKLET,
+    in_place_of,
+    scale_and_probability,
+)
 from naep_pipeline.runs.run import Run
 from naep_pipeline.runs.stages import Stages
 from naep_pipeline.spec import Spec
@@ -20,24 +26,30 @@ from naep_pipeline.standard_setting import (
     angoff_cuts,
     bookmark_cuts,
     item_map,
-    on_reporting_scale,
-    ordered_item_booklet,
     read_ratings,
     students_at_levels,
 )
-from naep_pipeline.standard_setting.cuts import checked_angoff_ratings, checked_bookmarks
+from naep_pipeline.standard_setting.pages import read_pages
+from naep_pipeline.standard_setting.ratings import checked_angoff_ratings, checked_bookmarks
 
 _SCORING_COLUMNS = ["options", "block", "position", "key", "codes", "recode"]
 
 
-def reviewed(run: Run, anchors: pd.DataFrame | None, stages: Stages) -> Run:
-    """The run with the tables on its items. anchors: their drift since the earlier year, if there is one."""
+def reviewed(run: Run, anchors: pd.DataFrame | None, stages: Stages, pages: InputFrame | None) -> Run:
+    """The run with the tables on its items.
+
+    anchors: their drift since the earlier year, if there is one. pages: from `pages_to_keep`.
+    """
     if run.calibration is None:
-        return run
+        return replace(run, manifest=in_place_of(stages, run.manifest, None))
     with stages.timed("diagnostics"):
-        tables = _diagnose(run.spec, run.assessment, run.calibration, anchors)
-        if run.spec.standard_setting is not None:
-            tables |= set_standards(run, run.spec.standard_setting)
+        tables, options = _diagnose(run.spec, run.assessment, run.calibration, anchors), run.spec.standard_setting
+        if options is not None:
+            tables |= set_standards(run, options.model_copy(update={"booklet": options.booklet or pages}))
+            if pages and not options.bookmark:
+                require_every_page(tables, pages)
+    if not (options and pages and marks_pages(options)):  # else the pages are those of the run that was there
+        run = replace(run, manifest=in_place_of(stages, run.manifest, tables.get(BOOKLET)))
     if wanted := run.spec.diagnostics.sensitivity:
         from naep_pipeline.sensitivity import sensitivity
 
@@ -77,34 +89,43 @@ def parameter_table(calibration: Calibration, assessment: Assessment) -> pd.Data
 def set_standards(run: Run, options: StandardSettingOptions) -> dict[str, pd.DataFrame]:
     """Map the items on a reporting scale and, from judges' ratings, set cut scores.
 
+    On a composite, the items' curves are projected on to it. The booklet has the pages of `options.booklet`, or else
+    those that the run has always had.
+
     Parameters
     ----------
     run
         A run with `[items]`.
     options
-        The scale, the response probability and any ratings, as files or DataFrames.
+        The scale and the response probability, by default the run's own; any ratings and their booklet, as files or
+        DataFrames.
 
     Returns
     -------
     dict of str to DataFrame
         `item_map` and `ordered_item_booklet`; with ratings, also `cut_scores` and `judge_cuts`.
+
+    Raises
+    ------
+    InputError
+        For bookmarks by page number that may be of another booklet than the run's.
     """
-    if run.calibration is None:
-        raise InputError("This run took its plausible values from a file and has no items. Use a run with [items].")
-    values, scale = run.plausible_values, options.scale or run.main_scale
-    _check_scale(scale, list(values.values))
-    parts = [scale] if scale in values.constants else [name for name, own in run.spec.scales.items() if own.weight]
-    items = on_reporting_scale(run.calibration.parameters, {name: values.constants[name] for name in parts})
+    own_scale, own_probability = scale_and_probability(run.manifest)
+    scale = options.scale or own_scale
+    given = "response_probability" in options.model_fields_set
+    probability = options.response_probability if given else own_probability
+    items = run.items_on_scale(scale)
     choices = run.assessment.items.set_index("item")["options"].reindex(items.names)
-    booklet = ordered_item_booklet(items, options.response_probability)
-    tables = {"item_map": item_map(items, choices, options.response_probability), "ordered_item_booklet": booklet}
+    booklet = booklet_of(run, items, options.model_copy(update={"scale": scale, "response_probability": probability}))
+    tables = {"item_map": item_map(items, choices, probability), BOOKLET: booklet}
     cuts = []
     if options.bookmark:
         cuts.append(bookmark_cuts(read_ratings(options.bookmark), booklet, str(options.bookmark)))
     if options.angoff:
         cuts.append(angoff_cuts(read_ratings(options.angoff), items, str(options.angoff)))
     if cuts:
-        shares = [students_at_levels(own.table, values.values[scale], run.assessment, run.spec.design) for own in cuts]
+        values = run.plausible_values.values[scale]
+        shares = [students_at_levels(own.table, values, run.assessment, run.spec.design) for own in cuts]
         for name, frames in (("cut_scores", shares), ("judge_cuts", [own.judges for own in cuts])):
             tables[name] = pd.concat(frames, ignore_index=True)
             tables[name].insert(0, "scale", scale)
@@ -114,18 +135,18 @@ def set_standards(run: Run, options: StandardSettingOptions) -> dict[str, pd.Dat
 def check_review(spec: Spec, assessment: Assessment) -> None:
     """The faults that need no fitted model."""
     check_diagnostics(assessment, spec.diagnostics, spec.report.exclude_groups)
-    standards, items = spec.standard_setting, assessment.items
+    standards = spec.standard_setting
     if standards is None:
         return
-    weighted = [name for name, scale in spec.scales.items() if scale.weight]
-    names = list(dict.fromkeys([*([COMPOSITE] if weighted else []), *spec.scales, *items["scale"]]))
-    scale = standards.scale or names[0]
-    _check_scale(scale, names)
-    own = items[items["scale"].isin(weighted if weighted and scale == COMPOSITE else [scale])]
+    _, max_scores = scale_and_max_scores(spec, standards, assessment)
+    if standards.booklet:
+        pages = read_pages(standards.booklet, max_scores, standards.response_probability)
+    else:
+        scores = [(item, score) for item, highest in max_scores.items() for score in range(1, highest + 1)]
+        pages = pd.DataFrame(scores, columns=["item", "score"]).assign(page=range(1, len(scores) + 1))
     if standards.bookmark:
-        checked_bookmarks(read_ratings(standards.bookmark), int(own["max_score"].sum()), str(standards.bookmark))
+        checked_bookmarks(read_ratings(standards.bookmark), pages, str(standards.bookmark))
     if standards.angoff:
-        max_scores = dict(zip(own["item"], own["max_score"], strict=True))
         checked_angoff_ratings(read_ratings(standards.angoff), max_scores, str(standards.angoff))
 
 
@@ -137,10 +158,3 @@ def _diagnose(
     return diagnose(
         assessment, calibration, spec.diagnostics, minimums=minimums, exclude_groups=excluded, anchors=anchors
     )
-
-
-def _check_scale(scale: str, known: list[str]) -> None:
-    if scale not in known:
-        raise InputError(
-            f"Standard setting names the scale {scale!r}.{suggest(scale, known)} Use one of {', '.join(known)}."
-        )

@@ -78,9 +78,10 @@ def fixed_items_and_ratings(own):
         pd.DataFrame({"judge": judge, "level": "basic", "item": own.truth["item"], "rating": share * highest})
         for judge, share in {"A": 0.45, "B": 0.5, "C": 0.6}.items()
     ]
+    booklet = own.truth[["item"]].assign(score=1, page=range(1, len(own.truth) + 1))
     return {
         "calibration": {"fixed": own.truth.iloc[:20].set_index("item")},
-        "standard_setting": {"bookmark": BOOKMARKS, "angoff": pd.concat(ratings)},
+        "standard_setting": {"bookmark": BOOKMARKS, "booklet": booklet, "angoff": pd.concat(ratings)},
     }
 
 

@@ -161,6 +161,7 @@ def sensitivity(run: RunFolder, out: NewFolder, jobs: Jobs = None) -> None:
 def item_map(run: RunFolder, out: NewFolder, scale: Scale = None, response_probability: Probability = None) -> None:
     """Write a run's item map and ordered item booklet."""
     _set_standards(run, out, scale=scale, response_probability=response_probability)
+    typer.echo(f"Keep {out / 'ordered_item_booklet.csv'}, and give it to cut-scores as --booklet.")
 
 
 @app.command()
@@ -169,13 +170,15 @@ def cut_scores(
     out: NewFolder,
     bookmark: Annotated[Path | None, typer.Option(metavar="FILE", help="judge, level, page.")] = None,
     angoff: Annotated[Path | None, typer.Option(metavar="FILE", help="judge, level, item, rating.")] = None,
+    booklet: Annotated[Path | None, typer.Option(metavar="FILE", help="The booklet that the judges used.")] = None,
     scale: Scale = None,
     response_probability: Probability = None,
 ) -> None:
     """Turn judges' ratings into cut scores, with the share of students at each level."""
     if not (bookmark or angoff):
         raise InputError("There are no ratings. Give --bookmark or --angoff.")
-    _set_standards(run, out, scale=scale, response_probability=response_probability, bookmark=bookmark, angoff=angoff)
+    files = {"bookmark": bookmark, "booklet": booklet, "angoff": angoff}
+    _set_standards(run, out, scale=scale, response_probability=response_probability, **files)
 
 
 def name_flagged_items(tables: Mapping[str, Any]) -> None:
@@ -195,9 +198,8 @@ def _set_standards(run: Path, out: Path, **chosen: Any) -> None:
 
     require_empty(out)
     saved = naep_pipeline.load_run(run)
-    kept = (saved.spec.standard_setting or StandardSettingOptions()).model_dump(exclude={"bookmark", "angoff"})
     given = {key: value for key, value in chosen.items() if value is not None}
-    tables = set_standards(saved, validate_options(StandardSettingOptions, kept | given, "the options"))
+    tables = set_standards(saved, validate_options(StandardSettingOptions, given, "the options"))
     if "cut_scores" in tables:
         show(tables["cut_scores"].filter(["method", "level", "cut", "se", "percent_at_or_above"]), "Cut scores", 2)
     _publish(tables, saved.title, out)
