@@ -15,6 +15,7 @@ from naep_pipeline._core.drawn import Held
 from naep_pipeline._core.errors import InputError
 from naep_pipeline._core.summary import Summarised
 from naep_pipeline._core.weights import relative_weights
+from naep_pipeline.conditioning.candidates import Candidates
 from naep_pipeline.conditioning.contrasts import Block, Term, code_contrasts, spell_out
 from naep_pipeline.conditioning.options import ConditioningOptions
 from naep_pipeline.conditioning.reduction import lasso_selection, principal_axes, sweep
@@ -46,6 +47,8 @@ class ConditioningSet(Summarised):
         The variables that were coded, whose index names the students.
     held : Held or None
         The variables and crossings that tables may be made of.
+    candidates : Candidates or None
+        The contrasts that were reduced, of which the regression may promote some.
     """
 
     predictors: Floats
@@ -56,6 +59,7 @@ class ConditioningSet(Summarised):
     variance_retained: float
     background: pd.DataFrame | None = None
     held: Held | None = None
+    candidates: Candidates | None = None
 
     def to_frame(self) -> pd.DataFrame:
         """The predictors, with a row for each student."""
@@ -69,7 +73,9 @@ class ConditioningSet(Summarised):
         rows = rows_for(self.background.index, students, "the conditioning set")
         if rows is None:
             return self
-        return replace(self, predictors=self.predictors[rows], background=self.background.iloc[rows])
+        predictors, background = self.predictors[rows], self.background.iloc[rows]
+        candidates = self.candidates and self.candidates.select(rows)
+        return replace(self, predictors=predictors, background=background, candidates=candidates)
 
     def _summary(self) -> str:
         return f"{len(self.predictors):,} students, {len(self.names):,} predictors"
@@ -157,11 +163,11 @@ def build_conditioning_set(
     elif options.reduction == "lasso":
         if proxy is None:
             raise InputError('reduction = "lasso" needs a provisional score for each student. Pass `proxy`.')
-        leading, candidates = np.hsplit(project(np.diag(1 / sd[reduced])), [1 + len(direct)])
+        leading, others = np.hsplit(project(np.diag(1 / sd[reduced])), [1 + len(direct)])
         scores = np.asarray(aligned(proxy, background.index, "proxy"))
-        chosen = lasso_selection(candidates, leading, scores, weight, most_components)
+        chosen = lasso_selection(others, leading, scores, weight, most_components)
         role[reduced] = np.where(chosen, "selected", "not selected")
-        predictors, names = np.hstack([leading, candidates[:, chosen]]), list(labels[reduced[chosen]])
+        predictors, names = np.hstack([leading, others[:, chosen]]), list(labels[reduced[chosen]])
     else:
         standardise = options.reduction == "correlation"
         matrix = (correlation if standardise else covariance)[np.ix_(reduced, reduced)]
@@ -178,8 +184,11 @@ def build_conditioning_set(
     is_group = np.concatenate([[False], is_dummy[direct], np.zeros(len(names), dtype=bool)])
     names = ["intercept", *labels[direct], *names]
     held = held_terms(background.columns, options, key_terms)
+    is_candidate = ~is_direct & ~np.isin(role, ["constant", "near-constant"])
+    candidates = Candidates(blocks, mean, is_candidate) if is_candidate.any() else None
+    background = background.copy(deep=False)
     return ConditioningSet(
-        predictors, names, 1 + len(direct), is_group, table, float(retained), background.copy(deep=False), held
+        predictors, names, 1 + len(direct), is_group, table, float(retained), background, held, candidates
     )
 
 

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import block_diag
 
 from naep_pipeline._core.compiled import Floats
 from naep_pipeline.conditioning import ConditioningSet
@@ -54,7 +55,7 @@ def _influence(fit: LatentRegression) -> Floats:
 
     It is the inverse Hessian times the student's score (Binder, 1983), with the log variances as nuisance parameters.
     """
-    model, design, weights = fit.em.model, fit.design, fit.design.weights
+    model, design, weights = fit.em.model, fit.design, fit.design.population_weights
     at_estimate = fit.em.population_step.scores
 
     def scores_with_log_sd(change: float) -> Floats:
@@ -68,9 +69,13 @@ def _influence(fit: LatentRegression) -> Floats:
     x, z = design.predictors, np.column_stack([np.ones(len(weights)), design.variance_predictors])
     information = np.block([[(x.T * of_mean) @ x, (x.T * cross) @ z], [(z.T * cross) @ x, (z.T * of_variance) @ z]])
     coefficient_prior = np.exp(-2 * fit.parameters.log_sd[0]) / _VAGUE
-    priors = [0, *[coefficient_prior] * (x.shape[1] - 1), 0, *[VARIANCE_PRIOR_PRECISION] * (z.shape[1] - 1)]
+    priors = block_diag(  # each is weighed against a group's own effective size
+        np.linalg.pinv(design.direct_rescaling) * coefficient_prior * (np.arange(x.shape[1]) > 0),
+        0,
+        np.linalg.pinv(design.variance_rescaling) * VARIANCE_PRIOR_PRECISION,
+    )
     by_mean, by_variance = weights * _by_mean_and_log_variance(at_estimate, fit.prior)
-    return np.linalg.inv(information + np.diag(priors))[: x.shape[1]] @ np.vstack([x.T * by_mean, z.T * by_variance])
+    return np.linalg.inv(information + priors)[: x.shape[1]] @ np.vstack([x.T * by_mean, z.T * by_variance])
 
 
 def _by_mean_and_log_variance(scores: StudentScores, prior: StudentPriors) -> Floats:

@@ -15,6 +15,8 @@ from naep_pipeline.imputation.draws import draw_smoothly
 from naep_pipeline.imputation.impute import condition, fit_model, jurisdiction_seed
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.latent.populations.regression import RegressionParameters
+from naep_pipeline.latent.populations.regression.covariance_prior import CovariancePrior
+from naep_pipeline.latent_regression.sharing import CovarianceEvidence, borrows, shared_prior
 from naep_pipeline.linking import link_constants
 from naep_pipeline.parallel import map_threads
 
@@ -24,6 +26,7 @@ _TOLERANCE = 2e-4  # of a refitted population model: a hundredth or less of what
 class _Jurisdiction(NamedTuple):
     conditioning: ConditioningSet
     parameters: RegressionParameters
+    covariance_prior: CovariancePrior | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,7 +38,7 @@ class WarmStart:
     calibration : Calibration
         Its fixed items stay fixed.
     jurisdictions : list
-        Each one's conditioning set and regression parameters.
+        Each one's conditioning set, regression parameters and shared prior.
     """
 
     calibration: Calibration
@@ -46,13 +49,21 @@ class WarmStart:
         """Fit the full sample as a refit would, on the metric of this calibration."""
         calibration = cls(calibration, []).recalibrate(assessment, options)
 
-        def fit_jurisdiction(part: Assessment) -> _Jurisdiction:
+        def fit_jurisdiction(part: Assessment) -> tuple[_Jurisdiction, CovarianceEvidence]:
             conditioning = condition(part, calibration.parameters, options.conditioning, options.key_terms)
             fit = fit_model(part, calibration.parameters, conditioning, options.conditioning)
-            return _Jurisdiction(conditioning, fit.parameters)
+            return _Jurisdiction(conditioning, fit.parameters, None), CovarianceEvidence.of(fit)
 
-        members = assessment.jurisdictions().values()
-        return cls(calibration, map_threads(lambda rows: fit_jurisdiction(assessment.select(rows)), members))
+        members, n_scales = assessment.jurisdictions(), len(calibration.parameters.by_scale())
+        fits = map_threads(lambda rows: fit_jurisdiction(assessment.select(rows)), members.values())
+        weights = assessment.sample.weight
+        is_small = [borrows(weights[rows], options.conditioning, n_scales, len(members)) for rows in members.values()]
+        evidence = {name: own for name, (_, own) in zip(members, fits, strict=True)}
+        shared = shared_prior(evidence) if any(is_small) else None
+        priors = [shared if small else None for small in is_small]
+        return cls(
+            calibration, [fit._replace(covariance_prior=own) for (fit, _), own in zip(fits, priors, strict=True)]
+        )
 
     def recalibrate(self, assessment: Assessment, options: FitOptions) -> Calibration:
         """With new parameters, on the same metric: held there by fixed items, or else linked back to it.
@@ -82,6 +93,7 @@ class WarmStart:
         scales, count = list(items.by_scale()), options.plausible_values.count
         theta = np.empty((len(scales), len(assessment), count))
         for (name, rows), full in zip(assessment.jurisdictions().items(), self.jurisdictions, strict=True):
-            fit = fit_model(assessment.select(rows), items, full.conditioning, model, start=full.parameters)
+            part, prior = assessment.select(rows), full.covariance_prior
+            fit = fit_model(part, items, full.conditioning, model, start=full.parameters, covariance_prior=prior)
             theta[:, rows] = draw_smoothly(fit, count, seed=jurisdiction_seed(options.seed, name))
         return dict(zip(scales, theta, strict=True))

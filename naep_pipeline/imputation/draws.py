@@ -10,7 +10,7 @@ from naep_pipeline._core.drawn import holding
 from naep_pipeline.imputation.options import PlausibleValueOptions
 from naep_pipeline.imputation.skew import SKEW_GRID, draw_skews, log_skew_ratios
 from naep_pipeline.latent import ByMoments
-from naep_pipeline.latent.populations.regression.variances import draw_variances
+from naep_pipeline.latent.populations.regression.uncertainty import DrawnParameters, ParameterPosterior
 from naep_pipeline.latent.posteriors.moments import LikelihoodTables, MomentMethod, normal_likelihoods
 from naep_pipeline.latent.posteriors.sampling import PriorsBySet, sample_posteriors
 from naep_pipeline.latent_regression import LatentRegression
@@ -44,13 +44,14 @@ def draw_plausible_values(
     Mislevy (1991), Psychometrika 56, 177-196.
     """
     options, rng = options or PlausibleValueOptions(), np.random.default_rng(seed)
+    posterior = ParameterPosterior(fit.em.model.population, fit.em.population_step)
     if options.draws == "normal":
-        return holding(_normal_draws(fit, options.count, rng), fit.held)
+        return holding(_normal_draws(fit, posterior, options.count, rng), fit.held)
     tables, skews = LikelihoodTables(fit.em.model.subtests), np.zeros(options.count)
     if options.skewed_residuals:
-        _, trial_z = _posterior_draws(fit, tables, np.zeros(_TRIAL_SETS), rng)
+        _, trial_z = _posterior_draws(fit, posterior, tables, np.zeros(_TRIAL_SETS), rng)
         skews[:] = draw_skews(fit, trial_z, options.count, rng)
-    return holding(_posterior_draws(fit, tables, skews, rng)[0], fit.held)
+    return holding(_posterior_draws(fit, posterior, tables, skews, rng)[0], fit.held)
 
 
 def draw_smoothly(fit: LatentRegression, count: int, *, seed: int | list[int]) -> Floats:
@@ -67,13 +68,17 @@ def draw_smoothly(fit: LatentRegression, count: int, *, seed: int | list[int]) -
 
 
 def _posterior_draws(
-    fit: LatentRegression, tables: LikelihoodTables, skews: Floats, rng: np.random.Generator
+    fit: LatentRegression,
+    posterior: ParameterPosterior,
+    tables: LikelihoodTables,
+    skews: Floats,
+    rng: np.random.Generator,
 ) -> tuple[Floats, Floats]:
     """A set for each skewness, from the true posteriors; and the standardised sums of residuals that go with them."""
     (of_model,) = rng.spawn(1)
-    prior_means = _drawn_prior_means(fit, len(skews), of_model)
-    variances = [draw_variances(fit.design, fit.parameters, fit.em.population_step.equations, of_model) for _ in skews]
-    covariances, variance_coefficients = (np.array(part) for part in zip(*variances, strict=True))
+    drawn = [posterior.draw(of_model) for _ in skews]
+    prior_means, covariances = _prior_means(fit, drawn), np.array([each.covariances for each in drawn])
+    variance_coefficients = np.array([each.variance_coefficients for each in drawn])
     precisions, variance_of_sum = np.linalg.inv(covariances), covariances.sum(axis=(2, 3)).T
     log_skew, grid = log_skew_ratios(skews), fit.em.model.subtests[0].grid
     z = np.empty((len(fit.prior.mean), len(skews)))
@@ -90,9 +95,10 @@ def _posterior_draws(
     return _by_pieces(fit, len(skews), draw, rng), z
 
 
-def _normal_draws(fit: LatentRegression, count: int, rng: np.random.Generator) -> Floats:
+def _normal_draws(fit: LatentRegression, posterior: ParameterPosterior, count: int, rng: np.random.Generator) -> Floats:
     """NAEP's way: the variances are held, and each posterior is taken as normal."""
-    prior_means = _drawn_prior_means(fit, count, *rng.spawn(1))
+    (of_model,) = rng.spawn(1)
+    prior_means = _prior_means(fit, [posterior.draw(of_model, hold_variances=True) for _ in range(count)])
 
     def draw(rows: slice, method: MomentMethod, rng: np.random.Generator) -> Floats:
         method, means = copy(method), prior_means(rows)  # the fit's own must stay as it converged
@@ -105,14 +111,14 @@ def _normal_draws(fit: LatentRegression, count: int, rng: np.random.Generator) -
     return _by_pieces(fit, count, draw, rng)
 
 
-def _drawn_prior_means(fit: LatentRegression, count: int, rng: np.random.Generator) -> Callable[[slice], Floats]:
-    """Draw the coefficients and the schools' effects. The result gives any rows' `(n_students, count, n_scales)`."""
-    errors = [fit.em.population_step.equations.draw(rng) for _ in range(count)]
-    of_coefficients, of_schools = (np.hstack(part) for part in zip(*errors, strict=True))
+def _prior_means(fit: LatentRegression, drawn: list[DrawnParameters]) -> Callable[[slice], Floats]:
+    """What gives any rows' prior means `(n_students, n_sets, n_scales)` under these parameters."""
+    of_coefficients = np.hstack([each.coefficient_errors for each in drawn])
+    of_schools = np.hstack([each.school_errors for each in drawn])
 
     def prior_means(rows: slice) -> Floats:
         error = fit.design.fitted(rows, of_coefficients, of_schools)
-        return fit.prior.mean[rows, None] + error.reshape(len(error), count, -1)
+        return fit.prior.mean[rows, None] + error.reshape(len(error), len(drawn), -1)
 
     return prior_means
 

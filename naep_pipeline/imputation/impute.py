@@ -1,10 +1,11 @@
 """Conditioning, latent regression and draws for every jurisdiction."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import sha256
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -22,8 +23,12 @@ from naep_pipeline.imputation.draws import draw_plausible_values
 from naep_pipeline.imputation.options import PlausibleValueOptions
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.latent.populations.regression import RegressionParameters
+from naep_pipeline.latent.populations.regression.covariance_prior import CovariancePrior
 from naep_pipeline.latent_regression import LatentRegression, PopulationModelOptions, fit_latent_regression
+from naep_pipeline.latent_regression.sharing import CovarianceEvidence, borrows, shared_prior
 from naep_pipeline.parallel import map_tasks, threads
+
+_LENDING_TOLERANCE = 0.02  # of a small jurisdiction's first fit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,7 +44,7 @@ class Imputation(Summarised):
     contrasts : DataFrame
         Each contrast's role in each model.
     correlations : DataFrame
-        Residual and total, between scales.
+        Between scales: the residual ones, and the total ones of the values.
     """
 
     theta: dict[str, Floats]
@@ -72,7 +77,8 @@ def impute(
 ) -> Imputation:
     """Fit a population model to each jurisdiction and draw its plausible values.
 
-    A jurisdiction's values depend on its own students, the items and the seed alone.
+    A jurisdiction's values depend on its own students, the items and the seed alone, unless it is small: then the prior
+    for its subscales' correlations comes from all the jurisdictions.
 
     Parameters
     ----------
@@ -89,17 +95,33 @@ def impute(
     seed : int
         The same seed gives the same values.
     progress : callable, optional
-        Hears how many jurisdictions are done, and how many there are.
+        Hears how many fits are done, and how many there are.
 
     Returns
     -------
     Imputation
     """
     rows, model = assessment.jurisdictions(), model or PopulationModelOptions()
-    task = partial(_impute_jurisdiction, parameters, model, draws, key_terms, seed)
-    whole = len(rows) == 1
-    pieces = [lambda own=own: assessment if whole else assessment.select(own) for own in rows.values()]
-    parts = map_tasks(task, pieces, progress)
+    task = _Task(parameters, model, draws, key_terms, seed)
+    weights, n_scales = assessment.sample.weight, len(parameters.by_scale())
+    small = [name for name, own in rows.items() if borrows(weights[own], model, n_scales, len(rows))]
+
+    def students_of(name: str) -> Assessment:
+        return assessment if len(rows) == 1 else assessment.select(rows[name])
+
+    def counting_from(done: int) -> Callable[[int, int], None] | None:
+        return progress and (lambda count, _: progress(done + count, len(rows) + len(small)))
+
+    # Every jurisdiction is fitted alone. The small ones are then fitted again, with what all of them showed.
+    pieces = [lambda name=name: (students_of(name), name in small) for name in rows]
+    alone = dict(zip(rows, map_tasks(task.alone, pieces, counting_from(0)), strict=True))
+    finished = {name: fit.imputation for name, fit in alone.items() if fit.imputation}
+    if small:
+        again = partial(task.borrowing, shared_prior({name: fit.evidence for name, fit in alone.items()}))
+        starts = [lambda name=name: (students_of(name), alone[name].parameters) for name in small]
+        finished |= zip(small, map_tasks(again, starts, counting_from(len(rows))), strict=True)
+
+    parts = [finished[name] for name in rows]
     theta: dict[str, Floats] = {
         scale: np.empty((len(assessment), values.shape[1])) for scale, values in parts[0].theta.items()
     }
@@ -143,11 +165,19 @@ def fit_model(
     options: PopulationModelOptions,
     *,
     start: RegressionParameters | None = None,
+    covariance_prior: CovariancePrior | None = None,
 ) -> LatentRegression:
     """One jurisdiction's latent regression, with its weights and schools."""
     weights, schools = assessment.sample.weight, assessment.sample.school
     return fit_latent_regression(
-        assessment.responses, parameters, conditioning, options, weights=weights, schools=schools, start=start
+        assessment.responses,
+        parameters,
+        conditioning,
+        options,
+        weights=weights,
+        schools=schools,
+        start=start,
+        covariance_prior=covariance_prior,
     )
 
 
@@ -156,45 +186,77 @@ def jurisdiction_seed(seed: int, name: str) -> list[int]:
     return [seed, int.from_bytes(sha256(name.encode()).digest()[:8])]
 
 
-def _impute_jurisdiction(
-    parameters: ItemParameters,
-    options: PopulationModelOptions,
-    draws: PlausibleValueOptions | None,
-    key_terms: Sequence[str | Term],
-    seed: int,
-    assessment: Assessment,
-) -> Imputation:
+class _FittedAlone(NamedTuple):
+    """A jurisdiction that will borrow has no `imputation` yet."""
+
+    evidence: CovarianceEvidence
+    parameters: RegressionParameters
+    imputation: Imputation | None
+
+
+@dataclass(frozen=True, eq=False)
+class _Task:
+    """What is done to one jurisdiction, perhaps on another machine."""
+
+    items: ItemParameters
+    model: PopulationModelOptions
+    draws: PlausibleValueOptions | None
+    key_terms: Sequence[str | Term]
+    seed: int
+
+    def alone(self, piece: tuple[Assessment, bool]) -> _FittedAlone:
+        assessment, will_borrow = piece
+        model = self.model.model_copy(update={"tolerance": _LENDING_TOLERANCE}) if will_borrow else self.model
+        with _naming_jurisdiction(assessment):
+            conditioning = condition(assessment, self.items, self.model, self.key_terms)
+            fit = fit_model(assessment, self.items, conditioning, model)
+        imputation = None if will_borrow else self._draw(assessment, conditioning, fit)
+        return _FittedAlone(CovarianceEvidence.of(fit), fit.parameters, imputation)
+
+    def borrowing(self, prior: CovariancePrior, piece: tuple[Assessment, RegressionParameters]) -> Imputation:
+        assessment, start = piece
+        with _naming_jurisdiction(assessment):
+            conditioning = condition(assessment, self.items, self.model, self.key_terms)
+            fit = fit_model(assessment, self.items, conditioning, self.model, start=start, covariance_prior=prior)
+        return self._draw(assessment, conditioning, fit)
+
+    def _draw(self, assessment: Assessment, conditioning: ConditioningSet, fit: LatentRegression) -> Imputation:
+        name = str(assessment.jurisdiction[0])
+        theta = draw_plausible_values(fit, self.draws, seed=jurisdiction_seed(self.seed, name))
+        summary = {
+            "jurisdiction": name,
+            "n": len(assessment),
+            "without_responses": fit.n_without_responses,
+            "contrasts": len(conditioning.contrasts),
+            "direct": conditioning.n_direct - 1,
+            "components": len(conditioning.names) - conditioning.n_direct,
+            "variance_retained": conditioning.variance_retained,
+            "schools": fit.design.n_schools,
+            "school_variance_ratio": fit.school_variance_ratio,
+            "iterations": fit.em.iterations,
+            "log_likelihood": fit.log_likelihood,
+            "distance": fit.em.distance,
+            "converged": True,
+        }
+        contrasts = conditioning.contrasts.assign(jurisdiction=name)[["jurisdiction", *conditioning.contrasts]]
+        contrasts.loc[list(fit.parameters.promoted), "role"] = "promoted"
+        correlations = _correlations(name, fit, np.asarray(theta), assessment.sample.weight)
+        return Imputation(dict(zip(fit.scales, theta, strict=True)), pd.DataFrame([summary]), contrasts, correlations)
+
+
+@contextmanager
+def _naming_jurisdiction(assessment: Assessment) -> Iterator[None]:
     name = str(assessment.jurisdiction[0])
     try:
-        conditioning = condition(assessment, parameters, options, key_terms)
-        fit = fit_model(assessment, parameters, conditioning, options)
+        yield
     except InputError as error:
         raise error if name == ALL else type(error)(f"In jurisdiction {name}: {error}") from None
-    theta = draw_plausible_values(fit, draws, seed=jurisdiction_seed(seed, name))
-
-    summary = {
-        "jurisdiction": name,
-        "n": len(assessment),
-        "without_responses": fit.n_without_responses,
-        "contrasts": len(conditioning.contrasts),
-        "direct": conditioning.n_direct - 1,
-        "components": len(conditioning.names) - conditioning.n_direct,
-        "variance_retained": conditioning.variance_retained,
-        "schools": fit.design.n_schools,
-        "school_variance_ratio": fit.school_variance_ratio,
-        "iterations": fit.em.iterations,
-        "log_likelihood": fit.log_likelihood,
-        "distance": fit.em.distance,
-        "converged": True,
-    }
-    contrasts = conditioning.contrasts.assign(jurisdiction=name)[["jurisdiction", *conditioning.contrasts]]
-    correlations = _correlations(name, fit, assessment.sample.weight)
-    return Imputation(dict(zip(fit.scales, theta, strict=True)), pd.DataFrame([summary]), contrasts, correlations)
 
 
-def _correlations(name: str, fit: LatentRegression, weights: Floats) -> pd.DataFrame:
-    total = np.atleast_2d(np.cov(fit.posterior.mean.T, aweights=weights, ddof=0))
-    total += np.average(fit.posterior.covariance, axis=0, weights=weights)
+def _correlations(name: str, fit: LatentRegression, theta: Floats, weights: Floats) -> pd.DataFrame:
+    share = weights / weights.sum()
+    deviations = ((theta - (share @ theta)[:, None]) * np.sqrt(share)[:, None]).reshape(len(theta), -1)
+    total = deviations @ deviations.T
     first, second = np.triu_indices(len(total), 1)
     scales = np.array(fit.scales, dtype=object)
     table = {"jurisdiction": name, "scale": scales[first], "versus": scales[second]}

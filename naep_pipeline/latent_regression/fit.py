@@ -1,6 +1,6 @@
 """The latent regression stage, as a configuration of the engine: held items, and a free population."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -13,6 +13,7 @@ from naep_pipeline._core.compiled import Booleans, Floats, Integers
 from naep_pipeline._core.errors import ConvergenceError, InputError
 from naep_pipeline._core.weights import relative_weights
 from naep_pipeline.conditioning import ConditioningSet
+from naep_pipeline.conditioning.candidates import Candidates
 from naep_pipeline.data import expand
 from naep_pipeline.data.limits import MAX_QUADRATURE_POINTS
 from naep_pipeline.items import ItemParameters
@@ -32,9 +33,12 @@ from naep_pipeline.latent import (
 )
 from naep_pipeline.latent.likelihood import score_matrix
 from naep_pipeline.latent.populations.regression import Design, RegressionParameters
+from naep_pipeline.latent.populations.regression.covariance_prior import CovariancePrior
+from naep_pipeline.latent.populations.regression.variances import Free
 from naep_pipeline.latent.posteriors.moments import MomentMethod
 from naep_pipeline.latent.space import INTERPOLATION
 from naep_pipeline.latent_regression.options import PopulationModelOptions
+from naep_pipeline.latent_regression.promotion import most_promoted, promoted_contrasts
 from naep_pipeline.latent_regression.result import LatentRegression
 from naep_pipeline.parallel import threads
 
@@ -42,6 +46,7 @@ FEWEST_STUDENTS = 30
 _PRIOR_PRECISION = 10.0  # allowed for beside the items' information, in choosing the grid
 _USUAL_POINTS = 1_100  # of a Gauss-Hermite rule, over all dimensions
 _STARTING_CORRELATION = 0.8
+_FIRST_TOLERANCE = 0.1  # of the fit whose residuals choose the promoted contrasts
 
 
 @threads()
@@ -56,6 +61,7 @@ def fit_latent_regression(
     groups: ArrayLike | None = None,
     start: RegressionParameters | None = None,
     direct_ratio: float = 9.0,
+    covariance_prior: CovariancePrior | None = None,
 ) -> LatentRegression:
     """Fit `θ_i ~ N(Γ'x_i + u_school, Σ_i)` to one population's responses, with the items held fixed.
 
@@ -78,9 +84,11 @@ def fit_latent_regression(
     groups : array_like, optional
         Likewise, the groups that get a covariance matrix of their own, in place of `options.covariance_by`.
     start : RegressionParameters, optional
-        The `parameters` of a fit of the same model to similar data.
+        The `parameters` of a fit of the same model to similar data. Its promoted contrasts are kept.
     direct_ratio : float
         An unshrunk coefficient's prior variance over Σ.
+    covariance_prior : CovariancePrior, optional
+        On Σ, such as `impute` makes from all the jurisdictions. By default, a weak one.
 
     Returns
     -------
@@ -110,17 +118,28 @@ def fit_latent_regression(
     group = None if groups is None else _codes(groups, len(weight), "group")
     scales_variance = conditioning.is_group & (options.group_variances and groups is None)
     predictors = conditioning.predictors
-    design = Design(predictors, conditioning.n_direct, weight, school, group, predictors[:, scales_variance])
+    design = Design(
+        predictors, conditioning.n_direct, weight, school, group, predictors[:, scales_variance], conditioning.is_group
+    )
 
     is_joint = options.subscales == "joint" or len(scales) == 1
     initial = Regression.starting_values(design, len(scales), _STARTING_CORRELATION if is_joint else 0.0)
+    free: Free = "everything" if is_joint else "each scale"
+    regression = Regression(
+        design, initial, options.shrinkage, direct_ratio, free, covariance_prior or CovariancePrior()
+    )
+    model, first = LatentModel(subtests, regression, posterior, weight), None
+    candidates = conditioning.candidates if options.shrinkage and options.promotion else None
     if start is not None:
-        start.require_same_model(initial)
-        initial = start if is_joint else initial  # scales that are fitted apart must start uncorrelated
-    regression = Regression(design, initial, options.shrinkage, direct_ratio)
-    if not is_joint:
-        regression = replace(regression, free="each scale")
-    fit = _run_em(LatentModel(subtests, regression, posterior, weight), options)
+        if candidates and start.promoted and max(start.promoted) < len(candidates.mean):
+            model = _promote(model, candidates, start.promoted)
+        start.require_same_model(model.population.parameters)
+        if is_joint:  # scales that are fitted apart must start uncorrelated
+            model = replace(model, population=replace(model.population, parameters=start))
+    elif candidates and most_promoted(design):
+        first = _run_em(model, options.model_copy(update={"tolerance": _FIRST_TOLERANCE}))
+        model = _promote(first.model, candidates, promoted_contrasts(candidates, design, first.population_step))
+    fit = _run_em(model, options, first)
     if not is_joint:
         fit = _run_em(replace(fit.model, population=replace(fit.model.population, free="correlations")), options, fit)
 
@@ -130,7 +149,8 @@ def fit_latent_regression(
             f"Scale {scales[log_sd.argmin()]} has almost no residual variance (an SD of {np.exp(log_sd.min()):.2g}). "
             "Check the responses, and that no conditioning variable is the score."
         )
-    return LatentRegression(scales, conditioning.names, fit, conditioning.held)
+    promoted = candidates.labels(fit.model.population.parameters.promoted) if candidates else []
+    return LatentRegression(scales, conditioning.names + promoted, fit, conditioning.held)
 
 
 def held_subtests(responses: pd.DataFrame, parameters: ItemParameters) -> list[Subtest]:
@@ -161,6 +181,16 @@ def moment_method(options: PopulationModelOptions, n_scales: int) -> Callable[[G
             f'is {MAX_QUADRATURE_POINTS:,}. Lower [conditioning] nodes, or use posterior = "ep".'
         )
     return partial(GaussHermite, nodes=nodes)
+
+
+def _promote(
+    model: LatentModel[Regression], candidates: Candidates, contrasts: Sequence[int]
+) -> LatentModel[Regression]:
+    """The same model with these contrasts as well, whose coefficients start from 0."""
+    regression = model.population
+    design = regression.design.with_promoted(candidates.columns(contrasts))
+    parameters = regression.parameters.with_promoted(tuple(contrasts))
+    return replace(model, population=replace(regression, design=design, parameters=parameters))
 
 
 def _run_em(

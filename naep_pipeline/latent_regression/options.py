@@ -19,6 +19,12 @@ class PopulationModelOptions(ConditioningOptions):
     shrinkage: bool = Field(
         default=True, description="Whether to shrink the components' coefficients, by empirical Bayes."
     )
+    promotion: bool = Field(
+        default=True, description="Whether contrasts whose effects the shrinkage would lose enter unshrunk."
+    )
+    share_correlations: bool = Field(
+        default=True, description="Whether small jurisdictions borrow the subscales' correlations from the others."
+    )
     school_effects: bool = Field(
         default=True, description="Whether schools get random effects, where the design names them."
     )
@@ -40,4 +46,8 @@ class PopulationModelOptions(ConditioningOptions):
         idle = super()._idle_keys()
         if self.posterior != "gauss-hermite":
             idle["nodes"] = 'the posterior is not "gauss-hermite"'
+        if not self.shrinkage:
+            idle["promotion"] = "nothing is shrunk"
+        if self.subscales == "separate":
+            idle["share_correlations"] = "the subscales are fitted separately"
         return idle

@@ -22,7 +22,7 @@ class LatentRegression(Summarised):
     scales : list of str
         The dimensions of θ.
     predictor_names : list of str
-        The conditioning set's.
+        The conditioning set's, and then the promoted contrasts.
     em : Fit
         The engine's fit, with `iterations`, the `distance` that may remain, and the log-likelihood's `trace`.
     held : Held or None
@@ -46,8 +46,8 @@ class LatentRegression(Summarised):
 
     @property
     def school_variance_ratio(self) -> float:
-        """The schools' covariance as a multiple of Σ; NaN without school effects."""
-        return self.parameters.variance_ratio(SCHOOLS) if self.design.n_schools else np.nan
+        """The schools' variance as a multiple of Σ, in the scales' common direction; NaN without school effects."""
+        return float(np.exp(self.parameters.log_variance_ratios[SCHOOLS, 0])) if self.design.n_schools else np.nan
 
     @property
     def log_likelihood(self) -> float:

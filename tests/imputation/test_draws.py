@@ -16,7 +16,7 @@ from naep_pipeline.imputation import (
 from naep_pipeline.imputation.impute import condition, fit_model
 from naep_pipeline.imputation.skew import SKEW_GRID, log_skew_ratios
 from naep_pipeline.items import ItemParameters
-from naep_pipeline.latent.populations.regression.effects import Equations
+from naep_pipeline.latent.populations.regression.uncertainty import DrawnParameters, ParameterPosterior
 from naep_pipeline.latent_regression import PopulationModelOptions
 from naep_pipeline.simulation import SimulationOptions, draw_sample, make_items, make_population
 from tests.brute_force import posterior_moments
@@ -34,9 +34,9 @@ def short_test(state):
 @pytest.mark.parametrize("kind", ["posterior", "normal"])
 def test_draws_have_the_posteriors_moments(short_test, state, kind, monkeypatch):
     held = short_test.parameters
-    monkeypatch.setattr(Equations, "draw", lambda *_: (0 * held.coefficients, 0 * held.school_effects))
     variances = short_test.prior.covariance, held.variance_coefficients
-    monkeypatch.setattr("naep_pipeline.imputation.draws.draw_variances", lambda *_: variances)
+    unmoved = DrawnParameters(0 * held.coefficients, 0 * held.school_effects, *variances)
+    monkeypatch.setattr(ParameterPosterior, "draw", lambda *_, **__: unmoved)
     options = PlausibleValueOptions(count=500, draws=kind, skewed_residuals=False)
     theta = np.concatenate([draw_plausible_values(short_test, options, seed=seed) for seed in range(3)], axis=2).T
     mean, variance, skew, _ = posterior_moments(short_test, state.items[::2], range(300), points=2**12)
@@ -50,7 +50,8 @@ def test_coefficient_draws_match_the_exact_information(state):
     model = PopulationModelOptions(school_effects=False, group_variances=False)
     fit = fit_model(state.assessment, state.items, condition(state.assessment, state.items, model, ["SEX"]), model)
     rng, design, step = np.random.default_rng(0), fit.design, fit.em.population_step
-    drawn = np.cov([step.equations.draw(rng)[0].ravel() for _ in range(4000)], rowvar=False)
+    posterior = ParameterPosterior(fit.em.model.population, step)
+    drawn = np.cov([posterior.draw(rng, hold_variances=True)[0].ravel() for _ in range(4000)], rowvar=False)
     exact = np.einsum("i,ip,iq,ikl->pkql", design.weights, *[design.predictors] * 2, step.scores.information)
     np.testing.assert_allclose(np.linalg.eigvals(drawn @ exact.reshape(6, 6)).real, 1, atol=0.12)
 
@@ -91,10 +92,11 @@ def test_group_means_and_spreads_recover_the_sampled_students_own(state):
                 assert abs(each.mean() - statistic(truth)) < 3.5 * each.std(ddof=1)
 
 
-def test_a_jurisdictions_values_do_not_depend_on_the_others(state):
+def test_unless_it_borrows_a_jurisdictions_values_do_not_depend_on_the_others(state):
+    model = MODEL.model_copy(update={"share_correlations": False})
     data = replace(state.assessment, jurisdiction=pd.Categorical(np.where(np.arange(1500) < 800, "North", "South")))
     both, south = (
-        impute(part, state.items, MODEL).theta["number"] for part in (data, data.select(np.arange(800, 1500)))
+        impute(part, state.items, model).theta["number"] for part in (data, data.select(np.arange(800, 1500)))
     )
     np.testing.assert_array_equal(both[800:], south)
 

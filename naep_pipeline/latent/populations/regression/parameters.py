@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -26,11 +26,14 @@ class RegressionParameters:
     log_sd, correlation_terms : ndarray
         The residual covariance Σ; see `with_covariance`.
     log_variance_ratios : ndarray
-        The variance of a component's coefficients, and of a school's effects, as log multiples of Σ.
+        `(2, 2)`: the variance of a component's coefficients, and of a school's effects, as log multiples of Σ; each
+        in the direction that the scales share, and in those between them.
     variance_coefficients : ndarray
         α, each reporting group's effect on the log of the residual variance.
     log_group_covariances : ndarray
         `(n_groups, n_scales, n_scales)`, the matrix logarithm of each group's covariance relative to Σ.
+    promoted : tuple of int
+        The conditioning set's contrasts that the last coefficients belong to. They are chosen, not estimated.
     """
 
     coefficients: Floats
@@ -40,6 +43,7 @@ class RegressionParameters:
     log_variance_ratios: Floats
     variance_coefficients: Floats
     log_group_covariances: Floats
+    promoted: tuple[int, ...] = ()
 
     def with_covariance(self, covariance: Floats) -> Self:
         """With this Σ. The rows of its Cholesky factor, relative to their diagonal, set the correlations alone."""
@@ -62,9 +66,18 @@ class RegressionParameters:
         values, vectors = np.linalg.eigh(self.log_group_covariances)
         return self.root @ (vectors * np.exp(values / 2)[:, None]) @ vectors.mT
 
-    def variance_ratio(self, kind: int) -> float:
-        """The variance of the `COMPONENTS`' coefficients or of the `SCHOOLS`' effects, as a multiple of Σ."""
-        return float(np.exp(self.log_variance_ratios[kind]))
+    def variance_ratios(self, kind: int, specificity: Floats) -> Floats:
+        """The variance of the `COMPONENTS`' coefficients or of the `SCHOOLS`' effects, as a multiple of Σ.
+
+        specificity: of each direction, from 0 for the one that the scales share to 1 for one between them.
+        """
+        common, between = self.log_variance_ratios[kind]
+        return np.exp(common + specificity * (between - common))
+
+    def with_promoted(self, contrasts: tuple[int, ...]) -> Self:
+        """With coefficients of 0 for these further contrasts."""
+        coefficients = np.pad(self.coefficients, ((0, len(contrasts)), (0, 0)))
+        return replace(self, coefficients=coefficients, promoted=self.promoted + contrasts)
 
     def require_same_model(self, other: Self) -> None:
         """Refuse these as starting values for a model of another size."""
@@ -84,14 +97,15 @@ class RegressionParameters:
                 )
 
     def flatten(self) -> Floats:
-        """All the parameters, end to end."""
-        return np.concatenate([getattr(self, field.name).ravel() for field in fields(self)])
+        """All the estimated parameters, end to end."""
+        return np.concatenate([getattr(self, field.name).ravel() for field in fields(self)[:-1]])
 
     def with_values(self, point: Floats) -> Self:
         """The inverse of `flatten`, for parameters of the same sizes as these."""
-        parts, start = [], 0
-        for field in fields(self):
+        parts: dict[str, Any] = {}
+        start = 0
+        for field in fields(self)[:-1]:
             like = getattr(self, field.name)
-            parts.append(point[start : start + like.size].reshape(like.shape))
+            parts[field.name] = point[start : start + like.size].reshape(like.shape)
             start += like.size
-        return type(self)(*parts)
+        return replace(self, **parts)

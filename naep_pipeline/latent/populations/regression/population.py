@@ -4,7 +4,7 @@ The M-step scores with the observed information rather than the complete-data on
 keeps its pace where Σ is nearly singular and plain EM all but stops.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -12,8 +12,14 @@ import numpy as np
 from naep_pipeline._core.compiled import Floats
 from naep_pipeline.latent.model import Population, PopulationStep
 from naep_pipeline.latent.populations.regression import variances
+from naep_pipeline.latent.populations.regression.covariance_prior import CovariancePrior
 from naep_pipeline.latent.populations.regression.design import Design
-from naep_pipeline.latent.populations.regression.effects import Equations, MixedModel, direct_correction
+from naep_pipeline.latent.populations.regression.effects import (
+    Equations,
+    MixedModel,
+    direct_correction,
+    stacked_precision,
+)
 from naep_pipeline.latent.populations.regression.parameters import COMPONENTS, SCHOOLS, RegressionParameters
 from naep_pipeline.latent.populations.regression.scores import StudentScores, student_scores
 from naep_pipeline.latent.posteriors.moments import STUDENTS_A_PIECE, MomentExpectations, StudentPriors
@@ -22,20 +28,26 @@ from naep_pipeline.parallel import chunks, map_threads
 _USUAL_RATIO = 0.1  # of the schools' variance, and of all components' together, to Σ; worth one degree of freedom
 _STARTING_VARIANCE = 0.6
 _LEAST_RELIABILITY = 1e-5
+_LOOSENING = 0.9  # of an unshrunk coefficient's prior between the scales, where Σ is no guide to its size
 
 
 @dataclass(frozen=True, eq=False)
 class RegressionStep(PopulationStep):
-    """With the `scores` and the `equations` that gave it, which standard errors and draws use again."""
+    """With the `scores` and the `equations` that gave it, which standard errors and draws use again.
+
+    covariance_score: twice the score of Σ in the canonical directions, without its prior.
+    """
 
     scores: StudentScores
     equations: Equations
+    covariance_score: Floats
 
 
 @dataclass(frozen=True, eq=False)
 class Regression(Population):
-    """`θ_i ~ N(Γ'x_i + u_school, exp(α'z_i) Σ_group)`, with normal priors on Γ and u that are proportional to Σ.
+    """`θ_i ~ N(Γ'x_i + u_school, exp(α'z_i) Σ_group)`, with normal priors on Γ and u.
 
+    Each prior's covariance is one multiple of Σ in the direction that the scales share, and another between them.
     The variances allow for the estimated effects as in REML, so the steps solve estimating equations, and leave the
     priors out of the log posterior that the driver traces.
 
@@ -51,6 +63,8 @@ class Regression(Population):
         The prior variance of any other coefficient but the intercept, as a multiple of Σ.
     free : {"everything", "each scale", "correlations"}
         What the steps move: "each scale" holds the correlations, and "correlations" holds all else.
+    covariance_prior : CovariancePrior
+        On Σ.
 
     References
     ----------
@@ -64,6 +78,7 @@ class Regression(Population):
     shrinkage: bool = True
     direct_ratio: float = 9.0
     free: variances.Free = "everything"
+    covariance_prior: CovariancePrior = field(default_factory=CovariancePrior)
 
     @staticmethod
     def starting_values(design: Design, n_scales: int, correlation: float) -> RegressionParameters:
@@ -73,7 +88,7 @@ class Regression(Population):
             school_effects=np.zeros((design.n_schools, n_scales)),
             log_sd=np.empty(0),
             correlation_terms=np.empty(0),
-            log_variance_ratios=np.log(_usual_ratios(design) * [5, 1]),
+            log_variance_ratios=np.log(np.outer(_usual_ratios(design) * [5, 1], np.ones(2))),
             variance_coefficients=np.zeros(design.variance_predictors.shape[1]),
             log_group_covariances=np.zeros((len(design.group_size), n_scales, n_scales)),
         ).with_covariance(_STARTING_VARIANCE * (correlation + (1 - correlation) * np.eye(n_scales)))
@@ -105,17 +120,19 @@ class Regression(Population):
         average_information = np.tensordot(design.weights, scores.information, 1) / size
         reliability, rotation = np.linalg.eigh(present.root.T @ average_information @ present.root)
         reliability, basis = np.maximum(reliability, _LEAST_RELIABILITY), present.root @ rotation
-        equations = self._equations(scores, reliability, basis, previous)
+        # How far each direction lies between the scales. Scales that are fitted apart share no direction.
+        specificity = (1 - reliability / reliability.max()) * (self.free == "everything")
+        equations = self._equations(scores, reliability, specificity, basis, previous)
 
         only_correlations = self.free == "correlations"
-        new = present if only_correlations else self._with_new_effects(scores, equations)
-        log_ratios, score_of_effects = self._variance_ratios(new, equations)
+        new = present if only_correlations else self._with_new_effects(scores, equations, specificity)
+        log_ratios, score_of_effects = self._variance_ratios(new, equations, specificity)
         by_group, by_student = variances.variance_scores(design, present, scores, expectations.prior.variance_factor)
         score = rotation.T @ by_group.sum(axis=0) @ rotation + score_of_effects
         information = size * np.outer(reliability, reliability)
         if only_correlations:  # effects that are held are observations of Σ too
             information += design.n_components + design.n_schools
-        new = new.with_covariance(variances.new_covariance(basis, score, information, self.free))
+        new = new.with_covariance(variances.new_covariance(basis, score, information, self.covariance_prior, self.free))
         if not only_correlations:
             alpha = variances.new_variance_coefficients(design, present.variance_coefficients, by_student, reliability)
             new = replace(new, log_variance_ratios=log_ratios, variance_coefficients=alpha)
@@ -123,37 +140,44 @@ class Regression(Population):
             logs = present.log_group_covariances
             logs = variances.new_log_group_covariances(design, logs, by_group, rotation, reliability)
             new = replace(new, log_group_covariances=logs)
-        return RegressionStep(new.flatten() - present.flatten(), 0.0, scores, equations)
+        return RegressionStep(new.flatten() - present.flatten(), 0.0, scores, equations, score)
 
-    def _penalty(self) -> Floats:
-        """Each coefficient's prior precision, as a multiple of Σ⁻¹."""
-        penalty = np.full(len(self.parameters.coefficients), 1 / self.direct_ratio)
+    def _penalty(self, specificity: Floats) -> Floats:
+        """`(n_predictors, n_directions)`, each coefficient's prior precision."""
+        penalty = np.tile((1 - _LOOSENING * specificity) / self.direct_ratio, (len(self.parameters.coefficients), 1))
         penalty[0] = 0.0
         if self.shrinkage:
-            penalty[self.design.n_direct :] = 1 / self.parameters.variance_ratio(COMPONENTS)
+            penalty[self.design.components] = 1 / self.parameters.variance_ratios(COMPONENTS, specificity)
         return penalty
 
     def _equations(
-        self, scores: StudentScores, reliability: Floats, basis: Floats, previous: RegressionStep | None
+        self,
+        scores: StudentScores,
+        reliability: Floats,
+        specificity: Floats,
+        basis: Floats,
+        previous: RegressionStep | None,
     ) -> Equations:
-        design, penalty, school_ratio = self.design, self._penalty(), self.parameters.variance_ratio(SCHOOLS)
+        design, penalty = self.design, self._penalty(specificity)
         if previous is None:
-            prior = np.kron(np.diag(penalty[: design.n_direct]), np.linalg.inv(basis @ basis.T))
+            prior = stacked_precision(penalty[: design.n_direct], basis)
             average_information = np.linalg.inv((basis / reliability) @ basis.T)
             correction = direct_correction(design, scores.information, average_information, prior)
         else:
             correction = previous.equations.correction
-        models = map_threads(lambda rho: MixedModel.factorise(design, rho, penalty, school_ratio), reliability)
-        return Equations(basis, reliability, models, correction, design.school_weight)
+        directions = zip(reliability, penalty.T, self.parameters.variance_ratios(SCHOOLS, specificity), strict=True)
+        models = map_threads(lambda direction: MixedModel.factorise(design, *direction), directions)
+        return Equations(basis, reliability, models, correction)
 
-    def _with_new_effects(self, scores: StudentScores, equations: Equations) -> RegressionParameters:
+    def _with_new_effects(
+        self, scores: StudentScores, equations: Equations, specificity: Floats
+    ) -> RegressionParameters:
         """The coefficients and the schools' effects after Newton's step, which moves none by more than 1."""
-        design, present = self.design, self.parameters
-        precision = np.linalg.inv(equations.basis @ equations.basis.T)
-        score = scores.by_predictor - self._penalty()[:, None] * present.coefficients @ precision
-        school_penalty = design.school_weight[:, None] / present.variance_ratio(SCHOOLS)
-        school_score = design.school_sums(scores.score) - school_penalty * present.school_effects @ precision
-        change, school_change = equations.solve(score, school_score)
+        design, present, inverse = self.design, self.parameters, np.linalg.inv(equations.basis)
+        score = scores.by_predictor - (self._penalty(specificity) * (present.coefficients @ inverse.T)) @ inverse
+        school_penalty = design.school_weight[:, None] / present.variance_ratios(SCHOOLS, specificity)
+        school_pull = (school_penalty * (present.school_effects @ inverse.T)) @ inverse
+        change, school_change = equations.solve(score, design.school_sums(scores.score) - school_pull)
         damping = max(1.0, np.abs(change).max(), np.abs(school_change).max(initial=0))
         return replace(
             present,
@@ -161,9 +185,12 @@ class Regression(Population):
             school_effects=present.school_effects + school_change / damping,
         )
 
-    def _variance_ratios(self, new: RegressionParameters, equations: Equations) -> tuple[Floats, Floats]:
+    def _variance_ratios(
+        self, new: RegressionParameters, equations: Equations, specificity: Floats
+    ) -> tuple[Floats, Floats]:
         """Match each kind of random effect's sum of squares to its degrees of freedom (MacKay, 1992).
 
+        A prior worth one degree of freedom draws the common ratio to the usual one, and the other to the common one.
         The second result is what the effects, and their being estimated, add to the score of Σ (as in REML).
         """
         design = self.design
@@ -171,16 +198,20 @@ class Regression(Population):
         school_df = np.array([model.school_df.sum() for model in equations.models])
         random_effects = {}
         if self.shrinkage and design.n_components:
-            component_df = predictor_df[:, design.n_direct :].sum(axis=1)
-            random_effects[COMPONENTS] = new.coefficients[design.n_direct :], component_df
+            component_df = predictor_df[:, design.components].sum(axis=1)
+            random_effects[COMPONENTS] = new.coefficients[design.components], component_df
         if design.n_schools:
             random_effects[SCHOOLS] = new.school_effects * np.sqrt(design.school_weight)[:, None], school_df
         log_ratios, score = new.log_variance_ratios.copy(), np.zeros(equations.basis.shape)
+        shares = np.array([1 - specificity, specificity])
         for kind, (effects, df) in random_effects.items():
-            canonical = np.linalg.solve(equations.basis, effects.T)
-            squares = canonical @ canonical.T
-            score += squares / new.variance_ratio(kind) - np.diag(df)
-            log_ratios[kind] = np.log((squares.trace() + _usual_ratios(design)[kind]) / (df.sum() + 1))
+            sd = np.sqrt(new.variance_ratios(kind, specificity))
+            standardised = np.linalg.solve(equations.basis * sd, effects.T)
+            squares = standardised @ standardised.T
+            score += squares - np.diag(df)
+            common, between = np.exp(log_ratios[kind]) * (shares @ squares.diagonal())
+            common = (common + _usual_ratios(design)[kind]) / (shares[0] @ df + 1)
+            log_ratios[kind] = np.log([common, (between + common) / (shares[1] @ df + 1)])
         if self.shrinkage or design.n_schools:
             score += np.diag(equations.reliability * (predictor_df.sum(axis=1) + school_df))
         return log_ratios, score

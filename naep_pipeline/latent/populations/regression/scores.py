@@ -15,7 +15,7 @@ class StudentScores(NamedTuple):
 
     score: (n_students, n_scales), `v_i = Σ_i⁻¹ (m_i - μ_i)`.
     information: (n_students, n_scales, n_scales), `A_i = Σ_i⁻¹ - Σ_i⁻¹ C_i Σ_i⁻¹`.
-    by_predictor: (n_predictors, n_scales), `Σ w_i x_i v_i'`.
+    by_predictor: (n_predictors, n_scales), `Σ w_i x_i v_i'`; for the direct contrasts, under the design's weights.
     """
 
     score: Floats
@@ -40,4 +40,8 @@ def student_scores(design: Design, expectations: MomentExpectations) -> StudentS
             information[members] = ((precision.ravel() - missing) * inverse_factor).reshape(-1, n_scales, n_scales)
         return (score[rows].T * design.weights[rows]) @ design.predictors[rows]
 
-    return StudentScores(score, information, np.sum(map_threads(fill, chunks(len(score), STUDENTS_A_PIECE)), axis=0).T)
+    by_predictor = np.sum(map_threads(fill, chunks(len(score), STUDENTS_A_PIECE)), axis=0).T
+    by_predictor[: design.n_direct] = (
+        design.direct_rescaling @ ((score.T * design.population_weights) @ design.direct).T
+    )
+    return StudentScores(score, information, by_predictor)
