@@ -40,7 +40,8 @@ class TrendOptions(Options):
     )
     drop: tuple[str, ...] = Field(default=(), description="Items left out of this year altogether.")
     unit: str | None = Field(
-        default=None, description="The item table's column of passages or blocks, which drift together."
+        default=None,
+        description="The item table's column of items that drift together; by default, blocks and testlets.",
     )
     linking_error: Literal["jackknife"] | Published = Field(
         default="jackknife", description="Estimated by the jackknife, or a published value in score points."

@@ -160,6 +160,8 @@ def _link_parts(link: YearLink) -> Parts:
         "deviations.parquet": link.deviations,
         "anchors.parquet": link.anchors,
         "curves.parquet": link.curves,
+        "influences.parquet": link.influences if len(link.influences) else None,
+        "chain.parquet": link.chain if len(link.chain) else None,
         **(_calibration_parts(link.calibration) if link.calibration else {}),
     }
 
@@ -172,6 +174,8 @@ def _link(parts: Parts) -> YearLink:
         anchors=parts["anchors.parquet"],
         curves=parts["curves.parquet"],
         flags=parts["about.json"]["flags"],
+        influences=parts.get("influences.parquet", pd.DataFrame()),
+        chain=parts.get("chain.parquet", pd.DataFrame()),
     )
 
 

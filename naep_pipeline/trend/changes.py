@@ -12,6 +12,7 @@ from naep_pipeline.data import ALL
 from naep_pipeline.estimation import ReportOptions
 from naep_pipeline.estimation.options import JURISDICTION
 from naep_pipeline.estimation.variance import pooled_df
+from naep_pipeline.trend.deviations import DEVIATIONS, Side, with_aggregates
 from naep_pipeline.trend.linking_error import CELL, chain, loadings, propagate, year_of
 
 _ROW = [*CELL, "statistic"]
@@ -36,7 +37,8 @@ def compare_years(
     Parameters
     ----------
     earlier, later : mapping of str to DataFrame
-        One year's `estimates` and `comparisons` each, with a column `year`.
+        One year's `estimates` and `comparisons` each, with a column `year`. The later year's `link_deviations`, as
+        from `Run.tabulate`, give each jurisdiction its own linking error.
     links : DataFrame
         The rows of `links_table` that lead from the later year back to the earlier.
     report : ReportOptions, optional
@@ -62,9 +64,10 @@ def compare_years(
             year_of(comparisons)
     links_between, row_loadings = list(chain(links, year, since)), loadings(new)
     other_jurisdictions = _jurisdictions(old, report) != _jurisdictions(new, report)
+    deviations = with_aggregates(later.get(DEVIATIONS, pd.DataFrame()), report.aggregates)
 
-    def tests(rows: pd.DataFrame, keys: list[str], moves: Floats) -> pd.DataFrame:
-        table = _test(rows, keys, moves, links_between, report.alpha)
+    def tests(rows: pd.DataFrame, keys: list[str], sides: list[Side]) -> pd.DataFrame:
+        table = _test(rows, keys, *propagate(sides, rows["scale"], links_between, deviations), report.alpha)
         table.insert(0, "earlier_year", since)
         table.insert(0, "year", year)
         first, *others = (key for key in keys if families == "single" or key not in ("group", "versus"))
@@ -86,8 +89,11 @@ def compare_years(
     gaps = _gaps(later["comparisons"]).merge(pd.concat([old_gaps, reversed_gaps]), "inner", _GAP, suffixes=("", "_old"))
     of_whole = np.where(gaps["variable"] == JURISDICTION, gaps["versus"], gaps["jurisdiction"]) == ALL
     _withhold(gaps, of_whole & other_jurisdictions, OTHER_JURISDICTIONS)
-    gap_loadings = _side(gaps, "group", rows, row_loadings) - _side(gaps, "versus", rows, row_loadings)
-    return {"changes": tests(rows, _ROW, row_loadings), "gap_changes": tests(gaps, _GAP, gap_loadings)}
+    gap_sides = [_side(gaps, "group", rows, row_loadings), _side(gaps, "versus", rows, -row_loadings)]
+    return {
+        "changes": tests(rows, _ROW, [Side(rows["jurisdiction"], row_loadings)]),
+        "gap_changes": tests(gaps, _GAP, gap_sides),
+    }
 
 
 def _jurisdictions(estimates: pd.DataFrame, report: ReportOptions) -> set[str]:
@@ -111,8 +117,8 @@ def _withhold(rows: pd.DataFrame, which: pd.Series, reason: str) -> None:
     rows.loc[which, ["estimate_old", "flag"]] = np.nan, reason
 
 
-def _side(gaps: pd.DataFrame, column: str, rows: pd.DataFrame, moves: Floats) -> Floats:
-    """The loadings of one side of each gap; none for an effect size, which no link can change."""
+def _side(gaps: pd.DataFrame, column: str, rows: pd.DataFrame, moves: Floats) -> Side:
+    """One side of each gap. An effect size has no loadings, since no link can change it."""
     between = gaps["variable"] == JURISDICTION
     cells = gaps.assign(
         jurisdiction=gaps["jurisdiction"].mask(between, gaps[column]),
@@ -120,11 +126,10 @@ def _side(gaps: pd.DataFrame, column: str, rows: pd.DataFrame, moves: Floats) ->
         group=gaps[column].mask(between, ALL),
     )
     found = pd.MultiIndex.from_frame(rows[_ROW]).get_indexer(pd.MultiIndex.from_frame(cells[_ROW]))
-    return np.where(found[:, None] >= 0, moves[found], 0)
+    return Side(cells["jurisdiction"], np.where(found[:, None] >= 0, moves[found], 0))
 
 
-def _test(rows: pd.DataFrame, keys: list[str], moves: Floats, links: list[pd.DataFrame], alpha: float) -> pd.DataFrame:
-    link_variance, link_df = propagate(moves, rows["scale"], links)
+def _test(rows: pd.DataFrame, keys: list[str], link_variance: Floats, link_df: Floats, alpha: float) -> pd.DataFrame:
     # The linking error is an estimate too, so it joins the later year's variance with its degrees of freedom.
     later_variance = rows["se"].to_numpy() ** 2
     se = np.sqrt(later_variance + link_variance)

@@ -19,10 +19,12 @@ from naep_pipeline.imputation.reporting_scale import mean_and_sd
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.latent.populations.groups import moments
 from naep_pipeline.linking import METHODS, Anchors, TrendOptions
-from naep_pipeline.linking.anchors import LIKELIHOOD, Line
+from naep_pipeline.linking.anchors import DENSITY, LIKELIHOOD, THETA, Line
 from naep_pipeline.linking.checks import drift, weaknesses
 from naep_pipeline.linking.jackknife import leave_out, multiplier
-from naep_pipeline.parallel import threads
+from naep_pipeline.parallel import map_threads, threads
+from naep_pipeline.trend.influence import unit_influences
+from naep_pipeline.trend.units import drift_units
 
 _PLOTTED = np.linspace(-3, 3, 13)
 
@@ -72,12 +74,17 @@ class YearLink(Summarised):
     scales : dict of ScaleOptions
         What takes θ on their metric to the reporting scales.
     deviations : DataFrame
-        `scale, unit, shift, stretch`: the jackknife's changes to this year's scores, whose squares sum to their
-        variances. The shift is at the year's mean and in its SDs; the stretch is a proportion.
+        `scale, unit, shift, stretch, share`: the jackknife's changes to this year's scores, and each unit's share of
+        the link. The shift is at the year's mean and in its SDs; the stretch is a proportion.
     anchors, curves : DataFrame
         Each anchor's drift, and its expected score in both years.
     flags : dict of str
         Each scale's weaknesses.
+    influences : DataFrame
+        `later, jurisdiction, share, scale, noise, unit, shift, stretch`: the like changes to each jurisdiction's scores
+        within each year, with its share of that year's weight, and what the responses' noise adds to their squares.
+    chain : DataFrame
+        In a run with jurisdictions, the `link_deviations` of this link and of those before it.
     """
 
     calibration: Calibration | None
@@ -86,6 +93,8 @@ class YearLink(Summarised):
     anchors: pd.DataFrame = field(default_factory=pd.DataFrame)
     curves: pd.DataFrame = field(default_factory=pd.DataFrame)
     flags: dict[str, str] = field(default_factory=dict)
+    influences: pd.DataFrame = field(default_factory=pd.DataFrame)
+    chain: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     def _summary(self) -> str:
         return f"{', '.join(self.scales)}, by {len(self.anchors):,} anchors"
@@ -105,8 +114,8 @@ def link_year(
     """Calibrate this year so that it reports on the earlier year's scales.
 
     By default both years are calibrated together, as in NAEP, and the constants are those that give the earlier year
-    its published mean and SD again. Every method's error comes from a jackknife of the anchors, with each year
-    calibrated by itself.
+    its published mean and SD again. Every method's error comes from a jackknife over blocks of items, with each
+    year calibrated by itself.
 
     Parameters
     ----------
@@ -153,12 +162,21 @@ def link_year(
     # Whatever the method, the anchors are checked by calibrating each year by itself.
     is_separate, without_errors = options.method in METHODS, calibration.model_copy(update={"standard_errors": False})
     separate = calibrate_assessment(assessment, calibration if is_separate else without_errors)
-    target = earlier.calibration.parameters
+    earlier_items = earlier.calibration.parameters
     if options.method == "concurrent" and not earlier.alone:
-        target = _calibrate_earlier(earlier.assessment, without_errors).parameters
-    target = target.select(shared_items(earlier.assessment, assessment, options))
+        earlier_items = _calibrate_earlier(earlier.assessment, without_errors).parameters
     method, years = options.method if is_separate else LIKELIHOOD, (earlier.assessment, assessment)
-    checks = {name: _check_scale(name, separate, target, method, *years, options.unit) for name in names}
+    anchors = shared_items(*years, options)
+    target, units = earlier_items.select(anchors), drift_units(*years, anchors, options.unit)
+    checks = {name: _check_scale(name, separate, target, method, *years, units.later) for name in names}
+    flags = {name: check.weaknesses for name, check in checks.items()}
+    influences = pd.DataFrame()
+    if options.linking_error == "jackknife":
+        before = _standardised(earlier_items, {name: check.earlier_moments for name, check in checks.items()})
+        after = _standardised(separate.parameters, {name: check.moments for name, check in checks.items()})
+        by_year = [_influences(earlier.assessment, before, units.earlier), _influences(assessment, after, units.later)]
+        influences = pd.concat(by_year, keys=[False, True], names=["later"]).reset_index(0).reset_index(drop=True)
+        flags |= {name: [*flags[name], flag] for name, flag in units.flags.items()}
 
     constants = dict(earlier.constants)
     if is_separate:
@@ -169,14 +187,15 @@ def link_year(
     elif options.method == "fixed":
         final = calibrate_assessment(assessment, calibration, fixed=target)
     else:
-        final, constants = _concurrent(earlier, assessment, list(target.names), calibration)
+        final, constants = _concurrent(earlier, assessment, anchors, calibration)
     return YearLink(
         calibration=final,
         scales={name: defined(name, slope=constants[name][0], intercept=constants[name][1]) for name in names},
         deviations=pd.concat([check.deviations for check in checks.values()], ignore_index=True),
         anchors=pd.concat([check.drift for check in checks.values()], ignore_index=True),
         curves=pd.concat([check.curves for check in checks.values()], ignore_index=True),
-        flags={name: check.flag for name, check in checks.items()},
+        flags={name: "; ".join(own) for name, own in flags.items()},
+        influences=influences,
     )
 
 
@@ -184,11 +203,6 @@ def shared_items(earlier: Assessment, later: Assessment, options: TrendOptions) 
     """The anchors: items of the same name that are not split, and that students answered in both years."""
     names = [name for name in later.responses if name in earlier.responses and name not in options.split]
     return [name for name in names if later.responses[name].notna().any() and earlier.responses[name].notna().any()]
-
-
-def anchor_units(assessment: Assessment, column: str | None) -> dict[str, str]:
-    """Each item's passage or block, from this column of the item table."""
-    return assessment.items.set_index("item")[column].dropna().astype(str).to_dict() if column else {}
 
 
 def _calibrate_earlier(year: Assessment, options: CalibrationOptions) -> Calibration:
@@ -204,7 +218,14 @@ class _ScaleCheck(NamedTuple):
     deviations: pd.DataFrame
     drift: pd.DataFrame
     curves: pd.DataFrame
-    flag: str
+    weaknesses: list[str]
+    moments: tuple[float, float]  # the later year's mean and SD, on its own metric
+
+    @property
+    def earlier_moments(self) -> tuple[float, float]:
+        """The same mean and SD, on the earlier year's metric."""
+        (slope, intercept), (mean, sd) = self.line, self.moments
+        return slope * mean + intercept, slope * sd
 
 
 def _check_scale(
@@ -214,7 +235,7 @@ def _check_scale(
     method: str,
     earlier: Assessment,
     later: Assessment,
-    unit: str | None,
+    units: pd.Series,
 ) -> _ScaleCheck:
     """Link the two years' separate calibrations: the line, its jackknife, the drift, the curves and the weaknesses."""
     anchors = Anchors.between(separate.parameters, target[target.scales == scale])
@@ -225,12 +246,14 @@ def _check_scale(
 
     fit = separate.fits[scale]
     mean, sd = map(float, moments(fit.grid, fit.share @ fit.density))
-    without = leave_out(anchors, method, line, weights, anchor_units(later, unit))
+    without = leave_out(anchors, method, line, weights, units.to_dict())
     changes = (np.array(list(without.values())) - line) * np.sqrt(multiplier(len(without))) / slope
     deviations = pd.DataFrame({"unit": list(without), "shift": changes @ [mean, 1] / sd, "stretch": changes[:, 0]})
+    information = pd.Series(weights * (anchors.target.information(THETA) @ DENSITY), units[names].to_numpy())
+    deviations["share"] = deviations["unit"].map(information.groupby(level=0).sum() / information.sum())
 
     checked = drift(anchors, line)
-    flag = "; ".join(weaknesses(checked, float(np.linalg.norm(deviations["shift"]))))
+    found = weaknesses(checked, float(np.linalg.norm(deviations["shift"])))
     sides = {"earlier": anchors.target, "later": anchors.source.transform(slope, intercept)}
     curves = {name: (side.expected_scores(_PLOTTED) / side.max_score[:, None]).ravel() for name, side in sides.items()}
     plotted = pd.DataFrame({"item": names.repeat(len(_PLOTTED)), "theta": np.tile(_PLOTTED, len(names)), **curves})
@@ -238,7 +261,26 @@ def _check_scale(
     deviations, checked, plotted = (
         frame.assign(scale=scale)[["scale", *frame]] for frame in (deviations, checked, plotted)
     )
-    return _ScaleCheck(line, deviations, checked, plotted, flag)
+    return _ScaleCheck(line, deviations, checked, plotted, found, (mean, sd))
+
+
+def _standardised(items: ItemParameters, moments: Mapping[str, tuple[float, float]]) -> ItemParameters:
+    """The items of these scales, on the metric where each scale's mean and SD become 0 and 1."""
+    by_scale = items.by_scale()
+    return ItemParameters.concatenate([by_scale[name].transform(1 / sd, -m / sd) for name, (m, sd) in moments.items()])
+
+
+def _influences(year: Assessment, items: ItemParameters, units: pd.Series) -> pd.DataFrame:
+    """`unit_influences` in each jurisdiction of one year."""
+    members, weight = year.jurisdictions(), year.sample.weight
+
+    def of(name: str) -> pd.DataFrame:
+        rows = members[name]
+        own = unit_influences(year.select(rows) if len(members) > 1 else year, items, units)
+        labels = {"jurisdiction": name, "share": weight[rows].sum() / weight.sum()}
+        return own.assign(**labels)[[*labels, *own]]
+
+    return pd.concat(map_threads(of, list(members)), ignore_index=True)
 
 
 def _concurrent(

@@ -1,10 +1,12 @@
 """The error of each link between years, and what it does to a table's cell.
 
 A link that is off moves a score x by `shift + stretch * (x - centre)`. The links table holds the SDs of the shift
-(`linking_error`) and of the stretch, and their covariance. Links are independent, so variances add along a chain.
+(`linking_error`) and of the stretch, and their covariance. For all students, variances add along a chain.
+A jurisdiction's error comes from `deviations`, which holds its own drift too.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,14 +18,17 @@ from naep_pipeline._core.compiled import Booleans, Floats
 from naep_pipeline._core.errors import InputError
 from naep_pipeline.data import ALL
 from naep_pipeline.estimation.variance import pooled_df
-from naep_pipeline.imputation import COMPOSITE, PlausibleValues
+from naep_pipeline.imputation import PlausibleValues
 from naep_pipeline.imputation.reporting_scale import mean_and_sd
 from naep_pipeline.linking.options import Published, TrendOptions
+from naep_pipeline.trend.deviations import Side, link_deviations, points_per_sd, squared_moves
 from naep_pipeline.trend.link import YearLink
 
 CELL = ["jurisdiction", "scale", "variable", "group"]
 _ABOVE = "at_or_above_"
-_NO_ERROR = {"linking_error": 0.0, "centre": 0.0, "stretch_error": 0.0, "covariance": 0.0, "df": np.inf}
+_ERROR = {"linking_error": 0.0, "centre": 0.0, "stretch_error": 0.0, "covariance": 0.0, "df": np.inf}
+_JACKKNIFE = {"shift_noise": 0.0, "stretch_noise": 0.0, "jackknife_df": np.nan}
+_NO_ERROR = _ERROR | {"units": 0} | _JACKKNIFE | {"jurisdiction_error": np.nan}
 
 
 def links_table(
@@ -55,17 +60,20 @@ def links_table(
     moments = {scale: mean_and_sd(scores, weights) for scale, scores in values.values.items()}
     years = {"year": year_of(later), "earlier_year": year_of(earlier)}
     equivalent_samples, rows = options.method == "equivalent-samples", []
+    deviations = link_deviations(link, values, weights, years["earlier_year"], years["year"])
     for scale in values.values:
-        subscales = [scale] if scale in link.scales else [name for name, part in link.scales.items() if part.weight]
+        points = points_per_sd(link, scale, moments)
         if options.linking_error != "jackknife":
             error = _published(options.linking_error, scale)
         elif equivalent_samples:
             error = _of_samples(scale, earlier, later)
         else:
-            error = _of_anchors(link, subscales, moments)
+            own, centre = deviations[deviations["scale"] == scale], moments[scale][0]
+            error = _of_anchors(own[own["jurisdiction"] == ALL], centre, _jackknife_df(link.deviations, points))
+            error["jurisdiction_error"] = _of_jurisdictions(own, centre, earlier, later)
         slope, intercept = values.constants.get(scale, (np.nan, np.nan))
         method = options.method if equivalent_samples or link.calibration else "supplied"
-        anchors = int(link.anchors["scale"].isin(subscales).sum()) if len(link.anchors) else 0
+        anchors = int(link.anchors["scale"].isin(points.index).sum()) if len(link.anchors) else 0
         how = {"method": method, "slope": slope, "intercept": intercept, "anchors": anchors}
         rows.append(years | {"scale": scale} | how | error | {"flag": link.flags.get(scale, "")})
     for year, published in options.linking_error_since.items():
@@ -74,7 +82,9 @@ def links_table(
     return pd.DataFrame(rows)
 
 
-def linking_variance(estimates: pd.DataFrame, links: pd.DataFrame, since: int | str | None = None) -> pd.Series:
+def linking_variance(
+    estimates: pd.DataFrame, links: pd.DataFrame, since: int | str | None = None, deviations: pd.DataFrame | None = None
+) -> pd.Series:
     """Find the variance that linking adds to each estimate, by the delta method.
 
     An estimate that moves by u for a unit of shift and by v for a unit of stretch gains from each link
@@ -88,6 +98,8 @@ def linking_variance(estimates: pd.DataFrame, links: pd.DataFrame, since: int | 
         The rows of `links_table` for that year and the earlier ones.
     since : int or str, optional
         The year to compare with; by default, the first.
+    deviations : DataFrame, optional
+        The `link_deviations` of those links, which give each jurisdiction its own error.
 
     Returns
     -------
@@ -95,7 +107,8 @@ def linking_variance(estimates: pd.DataFrame, links: pd.DataFrame, since: int | 
         The variances, under the index of `estimates`.
     """
     links_between = chain(links, year_of(estimates), since)
-    variance, _ = propagate(loadings(estimates), estimates["scale"], links_between)
+    side = Side(estimates["jurisdiction"].astype(str), loadings(estimates))
+    variance, _ = propagate([side], estimates["scale"], links_between, deviations)
     return pd.Series(variance, estimates.index)
 
 
@@ -159,37 +172,112 @@ def loadings(estimates: pd.DataFrame) -> Floats:
     return result
 
 
-def propagate(moves: Floats, scales: pd.Series, links: Iterable[pd.DataFrame]) -> tuple[Floats, Floats]:
-    """The linking variance of statistics with these `loadings`, and its degrees of freedom."""
-    parts = [(np.zeros(len(moves)), np.full(len(moves), np.inf))]
+def propagate(
+    sides: Sequence[Side], scales: pd.Series, links: Iterable[pd.DataFrame], deviations: pd.DataFrame | None
+) -> tuple[Floats, Floats]:
+    """The linking variance of statistics that are sums of these `sides`, and its degrees of freedom."""
+    moves = np.sum([side.loadings for side in sides], axis=0)
+    is_part = np.any([side.jurisdiction != ALL for side in sides], axis=0)
+    parts: list[tuple[Floats, Floats]] = [(np.zeros(len(moves)), np.full(len(moves), np.inf))]
+    by_unit = []
     for link in links:
-        shift_error, centre, stretch_error, covariance, df = link[list(_NO_ERROR)].reindex(scales).to_numpy(float).T
-        by_shift, by_stretch = moves[:, 0], moves[:, 1] - centre * moves[:, 0]
-        variance = (by_shift * shift_error) ** 2 + (by_stretch * stretch_error) ** 2
-        variance += 2 * by_shift * by_stretch * covariance
-        parts.append((variance.clip(0), df))
+        variance, df = _of_all_students(moves, link.reindex(scales))
+        if is_part.any() and (own := _deviations_of(link, deviations)) is not None:
+            variance = np.where(is_part, 0, variance)
+            by_unit.append((own, link["jackknife_df"]))
+        parts.append((variance, df))
+    for scale in scales[is_part].unique():
+        if of_scale := [(own[own["scale"] == scale], dfs[scale]) for own, dfs in by_unit if scale in dfs]:
+            rows, (variance, df) = is_part & (scales == scale).to_numpy(), np.zeros((2, len(moves)))
+            selected = [Side(side.jurisdiction[rows], side.loadings[rows]) for side in sides]
+            squares = squared_moves(selected, [own for own, _ in of_scale])
+            variance[rows] = squares.variance
+            df[rows] = _net_df(squares.variance, squares.noise, squares.df(min(each for _, each in of_scale)))
+            parts.append((variance, df))
     return np.sum([variance for variance, _ in parts], axis=0), pooled_df(*parts)
+
+
+def _of_all_students(moves: Floats, link: pd.DataFrame) -> tuple[Floats, Floats]:
+    """From one link's row for each statistic. An earlier release's rows lack the columns of `_JACKKNIFE`."""
+    shift_error, centre, stretch_error, covariance, df = link[list(_ERROR)].to_numpy(float).T
+    shift_noise, stretch_noise, jackknife_df = link.reindex(columns=list(_JACKKNIFE)).to_numpy(float).T
+    by_shift, by_stretch = moves[:, 0], moves[:, 1] - centre * moves[:, 0]
+    variance = (by_shift * shift_error) ** 2 + (by_stretch * stretch_error) ** 2
+    variance = (variance + 2 * by_shift * by_stretch * covariance).clip(0)
+    noise = (by_shift * shift_noise) ** 2 + (by_stretch * stretch_noise) ** 2
+    return variance, np.where(np.isnan(jackknife_df), df, _net_df(variance, noise, jackknife_df))
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def _net_df(variance: Floats, noise: Floats, jackknife_df: Floats | float) -> Floats:
+    """Of a jackknife variance less its noise, which is as uncertain as the whole of it was."""
+    return np.where(variance > 0, jackknife_df * (variance / (variance + noise)) ** 2, np.inf)
+
+
+def _deviations_of(link: pd.DataFrame, deviations: pd.DataFrame | None) -> pd.DataFrame | None:
+    """The link's rows of `deviations`, if it has measured the jurisdictions' own drift."""
+    if "jurisdiction_error" not in link or link["jurisdiction_error"].isna().all():
+        return None
+    year = str(link["year"].iloc[0])
+    if deviations is not None and len(deviations) and len(own := deviations[deviations["year"] == year]):
+        return own
+    warnings.warn(
+        f"The jurisdictions' linking errors leave out their own item drift in the link of {year}. Pass the link's "
+        "deviations too: Run.tabulate returns them, and link_deviations makes them.",
+        stacklevel=1,
+    )
+    return None
 
 
 def _published(error: Published, scale: str) -> dict[str, Any]:
     return _NO_ERROR | {"linking_error": error[scale] if isinstance(error, dict) else error}
 
 
-def _of_anchors(link: YearLink, subscales: list[str], moments: Mapping[str, tuple[float, float]]) -> dict[str, Any]:
-    """For one scale, or for the composite of several. A unit that spans scales moves them together."""
-    weights = pd.Series({name: link.scales[name].weight or 1.0 for name in subscales})
-    points_per_sd = weights / weights.sum() * [moments[name][1] for name in subscales]
-    deviations = link.deviations[link.deviations["scale"].isin(subscales)]
-    in_points = deviations[["shift", "stretch"]].mul(deviations["scale"].map(points_per_sd), axis=0)
-    by_unit = in_points.groupby(deviations["unit"]).sum()
-    shift, stretch = by_unit["shift"], by_unit["stretch"] / points_per_sd.sum()
-    return {
-        "linking_error": np.linalg.norm(shift),
-        "centre": moments[subscales[0] if len(subscales) == 1 else COMPOSITE][0],
-        "stretch_error": np.linalg.norm(stretch),
-        "covariance": shift @ stretch,
-        "df": len(by_unit) - 1.0,
+def _of_anchors(deviations: pd.DataFrame, centre: float, df: float) -> dict[str, Any]:
+    """From all students' deviations on one scale: the jackknife's variances, less the noise in them."""
+    stretch, is_noise = deviations["stretch"].to_numpy(), deviations["noise"].to_numpy()
+    moves = np.column_stack([deviations["shift"] + centre * stretch, stretch])
+    jackknife, noise = (rows.T @ rows for rows in (moves[~is_noise], moves[is_noise]))
+    variances = (jackknife - noise).diagonal().clip(0)
+    bound = np.sqrt(variances.prod())
+    return _NO_ERROR | {
+        "linking_error": np.sqrt(variances[0]),
+        "centre": centre,
+        "stretch_error": np.sqrt(variances[1]),
+        "covariance": np.clip((jackknife - noise)[0, 1], -bound, bound) + 0.0,
+        "df": _net_df(variances, noise.diagonal(), df)[0],
+        "units": np.count_nonzero(~is_noise),
+        "shift_noise": np.sqrt(noise[0, 0]),
+        "stretch_noise": np.sqrt(noise[1, 1]),
+        "jackknife_df": df,
     }
+
+
+def _jackknife_df(deviations: pd.DataFrame, points: pd.Series) -> float:
+    """Satterthwaite's, were all units to drift alike (Bell and McCaffrey, 2002).
+
+    For n equal units they are n - 1. Unequal units give fewer, and so do subscales that each have units of their own.
+    """
+    own = deviations[deviations["scale"].isin(points.index)]
+    if "share" not in own:
+        return own["unit"].nunique() - 1.0
+    shares = own.pivot(index="scale", columns="unit", values="share").fillna(0)
+    response = np.zeros((shares.shape[1],) * 2)  # of each unit's deviation, to each unit's drift
+    for share, weight in zip(shares.to_numpy(), points[shares.index], strict=True):
+        response += weight * (share / np.maximum(1 - share, 1e-9))[:, None] * (np.eye(len(share)) - share)
+    covariance = response @ response.T
+    return float(np.trace(covariance) ** 2 / (covariance**2).sum())
+
+
+def _of_jurisdictions(deviations: pd.DataFrame, centre: float, earlier: pd.DataFrame, later: pd.DataFrame) -> float:
+    """The root mean square of the errors at `centre`, over the jurisdictions that are reported in both years."""
+    places = deviations["jurisdiction"].drop_duplicates()
+    for estimates in (earlier, later):
+        places = places[places.isin(estimates["jurisdiction"][estimates["estimate"].notna()]) & (places != ALL)]
+    if places.empty:
+        return np.nan
+    squares = squared_moves([Side(places, np.tile([1, centre], (len(places), 1)))], [deviations])
+    return float(np.sqrt(squares.variance.mean()))
 
 
 def _of_samples(scale: str, earlier: pd.DataFrame, later: pd.DataFrame) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from naep_pipeline.disclosure import Rounding
 from naep_pipeline.fitting import AssessmentFit
 from naep_pipeline.runs.run import Run, dated, of_year, rounding_of
 from naep_pipeline.trend.changes import compare_years
+from naep_pipeline.trend.deviations import DEVIATIONS, link_deviations, with_aggregates
 from naep_pipeline.trend.link import YearLink
 from naep_pipeline.trend.linking_error import links_table
 
@@ -60,7 +61,9 @@ def continued(earlier: Run, run: Run, link: YearLink) -> Run:
     links = links_table(link, run.plausible_values, run.assessment.sample.weight, *estimates, spec.trend)
     parts = [earlier.tables, run.tables, {"links": links}]
     every_link = pd.concat([part["links"] for part in parts if "links" in part])
-    parts += [compare_years(old, run.tables, every_link, spec.report, spec.trend.families) for old in before]
+    link = replace(link, chain=_chain(earlier, run, link, links))
+    latest = run.tables | {DEVIATIONS: link.chain}
+    parts += [compare_years(old, latest, every_link, spec.report, spec.trend.families) for old in before]
     tables = dict(run.tables)
     if len(link.anchors):
         parts.append({"anchors": _labelled(link.anchors, spec.year)})
@@ -78,6 +81,16 @@ def continued(earlier: Run, run: Run, link: YearLink) -> Run:
             tables[name] = pd.concat(typed, ignore_index=True)
     rounding = Rounding.joined(rounding_of(each, spec.report.protected) for each in (earlier, run))
     return replace(run, tables=tables, manifest=run.manifest | {"years": years}, link=link, rounding=rounding)
+
+
+def _chain(earlier: Run, run: Run, link: YearLink, links: pd.DataFrame) -> pd.DataFrame:
+    """The deviations of every link so far that measured the jurisdictions' own drift."""
+    chain = earlier.link.chain if earlier.link else pd.DataFrame()
+    if links["jurisdiction_error"].notna().any():
+        years = earlier.manifest["years"][-1], run.manifest["year"]
+        latest = link_deviations(link, run.plausible_values, run.assessment.sample.weight, *years)
+        chain = pd.concat([chain, latest], ignore_index=True)
+    return with_aggregates(chain, run.spec.report.aggregates)
 
 
 def _labelled(table: pd.DataFrame, year: int | str | None) -> pd.DataFrame:

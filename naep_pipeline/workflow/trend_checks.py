@@ -3,16 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import pandas as pd
-
 from naep_pipeline._core.errors import InputError, suggest
 from naep_pipeline.data import Assessment
 from naep_pipeline.imputation import COMPOSITE, ScaleOptions
 from naep_pipeline.linking.options import calendar_year
 from naep_pipeline.spec import Spec
-from naep_pipeline.trend.link import anchor_units, shared_items
-
-FEWEST_UNITS = 3  # for a jackknife
+from naep_pipeline.trend.link import shared_items
+from naep_pipeline.trend.units import FEWEST_UNITS, drift_units
 
 
 def follow(
@@ -136,10 +133,8 @@ def _unfit_anchors(spec: Spec, assessment: Assessment, before: Assessment) -> It
                 f"anchor {name} has the {column} {now[name]}, but it had {then[name]}. Make them the same, or list it "
                 "under [trend] split."
             )
-    units = anchor_units(assessment, spec.trend.unit)
-    # An anchor in no unit is one by itself. The tuple keeps it apart from a unit of the same name.
-    unit_of = pd.Series([units.get(name, (name,)) for name in anchors], anchors, object)
-    counts = unit_of.groupby(new["scale"]).nunique()
+    units = drift_units(before, assessment, anchors, spec.trend.unit)
+    counts = units.later[anchors].groupby(new["scale"]).nunique()
     for scale in _scales(assessment):
         if scale not in counts:
             yield (

@@ -63,6 +63,17 @@ def test_a_later_year_follows_it_and_protects_the_rows_that_it_carries(saved):
     pd.testing.assert_frame_equal(run.published()["estimates"].query("year == 2022"), first.published()["estimates"])
 
 
+def test_a_third_year_follows_a_link_that_has_no_jurisdictions_own_drift(saved):
+    spec = saved / "data/following.toml"
+    spec.write_text(spec.read_text().replace("year = 2024", "year = 2026").replace("../one-year", "../trend"))
+    run = naep_pipeline.run(spec, saved / "third")
+    links = run.tables["links"].set_index("year")
+    assert links["jurisdiction_error"].isna().tolist() == [True, False]
+    means = run.latest("changes").query("jurisdiction == 'State 01' and variable == 'All' and statistic == 'mean'")
+    since = means.set_index("earlier_year")["linking_error"]
+    assert since[2022] == pytest.approx(np.hypot(since[2024], links["linking_error"][2024]), rel=0.1)
+
+
 def test_a_chain_of_runs_that_is_still_in_place_is_rounded_only_where_needed(saved):
     path = saved / "following/manifest.json"
     path.write_text(path.read_text().replace("/srv/assessment/saved", json.dumps(str(saved))[1:-1]))

@@ -99,7 +99,8 @@ def test_the_linking_error_of_a_cell_is_what_moving_the_scores_does_to_it(both, 
         ).table
         for sign in (0, 1, -1)
     )
-    found = np.sqrt(linking_variance(rows.assign(year=2024), both.tables["links"].assign(**error)))
+    links = both.tables["links"].drop(columns="jurisdiction_error").assign(**error)
+    found = np.sqrt(linking_variance(rows.assign(year=2024), links))
     moved = (up["estimate"] - down["estimate"]).abs() / 2
     level = rows["statistic"].str.match("at_|below_")
     np.testing.assert_allclose(found[~level & moved.notna()], moved[~level].dropna(), atol=1e-8)
