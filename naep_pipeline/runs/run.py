@@ -39,6 +39,7 @@ from naep_pipeline.spec import Spec
 from naep_pipeline.standard_setting import ProjectedItems, on_composite, on_reporting_scale
 from naep_pipeline.standard_setting.options import check_scale
 from naep_pipeline.trend import YearLink
+from naep_pipeline.trend.deviations import DEVIATIONS, with_aggregates
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -115,7 +116,8 @@ class Run(Results):
         Returns
         -------
         dict of str to DataFrame
-            `estimates`, `comparisons` and any regressions or correlations; in a trend, of the latest year.
+            `estimates`, `comparisons` and any regressions or correlations; in a trend, of the latest year, with the
+            `link_deviations` that `compare_years` needs for jurisdictions.
 
         Raises
         ------
@@ -135,7 +137,10 @@ class Run(Results):
         else:
             self._require_known(options)
         options = options.expanded(list(assessment.students.columns))
-        return dated(tabulate(self.plausible_values.values, assessment, self.spec.design, options), self.spec.year)
+        tables = dated(tabulate(self.plausible_values.values, assessment, self.spec.design, options), self.spec.year)
+        if self.link and len(self.link.chain):
+            tables[DEVIATIONS] = with_aggregates(self.link.chain, options.aggregates)
+        return tables
 
     def items_on_scale(self, scale: str | None = None) -> ItemParameters | ProjectedItems:
         """The items with their curves on a reporting scale. On a composite, the curves are projected.

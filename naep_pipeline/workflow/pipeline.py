@@ -120,7 +120,8 @@ def analyse(spec: Spec, assessment: Assessment, stages: Stages, earlier: Run | N
         result = continued(earlier, result, link)
     if spec.total_error:
         latest = result.latest("estimates").assign(year=spec.year)
-        result.tables["error_components"] = error_components(latest, linking_variance(latest, result.tables["links"]))
+        linking = linking_variance(latest, result.tables["links"], deviations=(result.link or link).chain)
+        result.tables["error_components"] = error_components(latest, linking)
     return result
 
 
@@ -129,7 +130,8 @@ def _stage_keys(spec: Spec, assessment: Assessment, earlier: Run | None, hashes:
     files, keys = input_files(spec.data, spec.items), {}
     of_items = [files, spec.data, spec.design.weight, spec.design.preset, spec.items, spec.calibration]
     if earlier is not None:
-        keys["calibration"] = keys["link"] = fingerprint([of_items, spec.scales, spec.trend, identity(earlier)], hashes)
+        of_link = [of_items, spec.design.school, spec.scales, spec.trend, identity(earlier)]
+        keys["calibration"] = keys["link"] = fingerprint(of_link, hashes)
     if spec.items is not None:
         calibration, model = keys.setdefault("calibration", fingerprint(of_items, hashes)), spec.population_model()
         terms = resolve_terms(assessment.students.columns, model, spec.key_terms(assessment))[:2]
