@@ -109,8 +109,11 @@ class DesignOptions(Options):
     degrees_of_freedom: Literal["johnson-rust", "satterthwaite", "replicates", "combined"] | None = Field(
         default=None, description="The rule for degrees of freedom."
     )
+    standard_errors: Literal["smoothed", "replicated"] | None = Field(
+        default=None, description="Of percentiles and levels: smoothed, or replicated as the programmes do."
+    )
     percentile_intervals: Literal["averaged", "standard-error"] | None = Field(
-        default=None, description="How a percentile's interval is formed."
+        default=None, description="How a percentile's interval is formed, where its error is replicated."
     )
 
     @property

@@ -5,7 +5,6 @@ import numpy as np
 from naep_pipeline._core.compiled import Floats, Integers, kernel
 from naep_pipeline.estimation.groups import Groups
 from naep_pipeline.estimation.weights import FIRST, LANES, LENGTH, OFFSET, Weights
-from naep_pipeline.estimation.woodruff import woodruff_replicates
 
 MEAN, SD, SHARE, PERCENTILES = range(4)  # positions among a cell's statistics; the achievement levels come last
 _SCORE, _WEIGHT, _FIRST_CHANGE = range(3)  # the columns of `students`
@@ -23,12 +22,12 @@ def statistic_names(percentiles: list[float], levels: list[str]) -> list[str]:
 
 @np.errstate(divide="ignore", invalid="ignore")
 def cell_statistics(
-    scores: Floats, groups: Groups, weights: Weights, shares: Floats, cuts: Floats, linear: bool = False
+    scores: Floats, groups: Groups, weights: Weights, shares: Floats, cuts: Floats, windows: Floats | None = None
 ) -> Floats:
     """`(n_cells, n_statistics, 1 + n_replicates)` for one plausible value, in the order of `statistic_names`.
 
-    `shares` are the percentiles, ascending from 0 to 1, and `cuts` the achievement levels, ascending. If `linear`,
-    each replicate's percentiles move along a line, in place of from one student's score to the next.
+    `shares` are the percentiles, ascending from 0 to 1, and `cuts` the achievement levels, ascending. With the
+    `windows` of `woodruff`, each replicate's percentiles move along a line, and not from one score to the next.
     """
     totals, changes = weights.totals, weights.changes
     n_cells, n_weights = totals.shape
@@ -37,16 +36,26 @@ def cell_statistics(
     shares = shares * (1 - 1e-11)  # a share that is reached exactly must not be missed by rounding
     out = np.empty((n_cells, first_band + len(cuts) + bool(len(cuts)), n_weights))
     sums, lowest = np.zeros((n_cells, 3, n_weights + -n_weights % LANES)), np.empty((n_cells, 1))
+    windows = np.empty((n_cells, 0, 3)) if windows is None or n_weights == 1 else windows
     for population in groups.populations:
         rows, cells, starts = population.rows, population.cells, population.starts
         population_scores = scores[rows]
         order = population_scores.argsort()
         students, runs = _gather(population_scores, order, rows, weights.weight, weights.runs, changes)
         members = _sort_into_cells(population.membership.take(order, axis=0), starts)
-        _sweep(students, runs, changes, members, starts, totals[cells], shares, cuts, sums[cells], out[cells])
-        if linear and n_weights > 1:
-            for cell, ranked in enumerate(np.split(rows[order[members]], starts[1:-1]), cells.start):
-                out[cell, PERCENTILES:first_level] = woodruff_replicates(scores, ranked, weights, totals[cell], shares)
+        _sweep(
+            students,
+            runs,
+            changes,
+            members,
+            starts,
+            totals[cells],
+            shares,
+            windows[cells],
+            cuts,
+            sums[cells],
+            out[cells],
+        )
         lowest[cells, 0] = students[members[starts[:-1]], _SCORE]
     sums[:, :, 1:] += sums[:, :, :1]
     mean, mean_square = sums[:, _WX, :n_weights] / totals, sums[:, _WXX, :n_weights] / totals
@@ -55,11 +64,17 @@ def cell_statistics(
     out[emptied, :, replicate] = np.nan
     out[:, SHARE] = weights.shares
     if len(cuts):
-        at_or_above = out[:, first_level:first_band]
-        out[:, first_band] = 100 - at_or_above[:, 0]
-        out[:, first_band + 1 :] = at_or_above
-        out[:, first_band + 1 : -1] -= at_or_above[:, 1:]
+        fill_bands(out[:, first_level:], 100)
     return out
+
+
+def fill_bands(levels: Floats, whole: float) -> None:
+    """Along axis 1, `levels` starts with the part of the `whole` at or above each cut. Fill in the bands after."""
+    count = levels.shape[1] // 2
+    at_or_above = levels[:, :count]
+    levels[:, count] = whole - at_or_above[:, 0]
+    levels[:, count + 1 :] = at_or_above
+    levels[:, count + 1 : -1] -= at_or_above[:, 1:]
 
 
 @kernel
@@ -99,6 +114,7 @@ def _sweep(
     starts: Integers,
     totals: Floats,
     shares: Floats,
+    windows: Floats,
     cuts: Floats,
     sums: Floats,
     out: Floats,
@@ -119,7 +135,10 @@ def _sweep(
                 k = _add_students(students, runs, changes, ranks, k, stop, target, cut, cell_sums)
                 while p < len(shares) and (cell_sums[_W, 0] >= shares[p] * totals[cell, 0] or k == len(ranks)):
                     found = out[cell, PERCENTILES + p]
-                    _walk(students, runs, changes, ranks, k - 1, cell_sums[_W], totals[cell], shares[p], found)
+                    if windows.shape[1]:
+                        _slide(students, ranks, k - 1, cell_sums[_W], totals[cell], windows[cell, p], found)
+                    else:
+                        _walk(students, runs, changes, ranks, k - 1, cell_sums[_W], totals[cell], shares[p], found)
                     p += 1
                 while level < len(cuts) and (k == len(ranks) or students[ranks[k], _SCORE] >= cuts[level]):
                     for r in range(n_weights):
@@ -217,3 +236,32 @@ def _walk(
                 break
             k += step
         found[r] = students[ranks[min(k, len(ranks) - 1)], _SCORE]
+
+
+@kernel
+def _slide(
+    students: Floats, ranks: Integers, start: int, sums: Floats, totals: Floats, window: Floats, found: Floats
+) -> None:
+    """Move the full sample's percentile, `ranks[start]`, against each replicate's change in the share up to it."""
+    score, middle = students[ranks[start], _SCORE], sums[0] - students[ranks[start], _WEIGHT] / 2
+    lower = _score_at(students, ranks, start, middle, window[0] * totals[0])
+    upper = _score_at(students, ranks, start, middle, window[1] * totals[0])
+    slope, share = (upper - lower) * window[2], sums[0] / totals[0]
+    found[0] = score
+    for r in range(1, len(found)):
+        found[r] = score - slope * (sums[r] - share * (totals[r] - totals[0])) / totals[r]
+
+
+@kernel
+def _score_at(students: Floats, ranks: Integers, k: int, middle: float, target: float) -> float:
+    """Interpolate the score at a cumulative weight, walking from `ranks[k]`, the middle of whose weight is `middle`."""
+    step = 1 if target > middle else -1
+    left, score, weight = abs(target - middle), students[ranks[k], _SCORE], students[ranks[k], _WEIGHT]
+    for j in range(k + step, len(ranks) if step > 0 else -1, step):
+        next_score, next_weight = students[ranks[j], _SCORE], students[ranks[j], _WEIGHT]
+        if next_weight > 0:
+            gap = (weight + next_weight) / 2
+            if gap >= left:
+                return score + (next_score - score) * left / gap
+            left, score, weight = left - gap, next_score, next_weight
+    return score

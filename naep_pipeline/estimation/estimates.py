@@ -8,7 +8,7 @@ import pandas as pd
 from naep_pipeline._core.compiled import Integers
 from naep_pipeline._core.summary import Summarised
 from naep_pipeline.data import Assessment, DesignOptions
-from naep_pipeline.estimation.cells import MEAN, SD
+from naep_pipeline.estimation.cells import MEAN, PERCENTILES, SD
 from naep_pipeline.estimation.groups import text
 from naep_pipeline.estimation.options import ReportOptions
 from naep_pipeline.estimation.rules import Counts
@@ -95,7 +95,8 @@ def estimates_table(tables: Tables, variances: list[Variance], total_error: bool
     n_values = np.array([tables.values[s].shape[1] for s in scales])[scale]
     variance = Variance.joined(variances)
     counts = Counts.joined([tables.counts_on(name)[cell[scale == s]] for s, name in enumerate(scales)])
-    columns = tables.rules.columns(variance, counts, n_values, tables.is_percent(statistic))
+    smoothed = (statistic >= PERCENTILES) & np.array([tables.averages_shape(name) for name in scales])[scale]
+    columns = tables.rules.columns(variance, counts, n_values, tables.is_percent(statistic), smoothed)
 
     means, design_effect = statistic == MEAN, np.full(len(cell), np.nan)
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -118,10 +118,12 @@ def _resolve(design: DesignOptions, sample: Sample, jurisdiction: Integers) -> D
         )
     if design.fay_factor is not None and method != "fay":
         raise InputError('[design] fay_factor applies only to method = "fay". Set that method or remove fay_factor.')
+    as_published = programme is not None or values == "first" or design.percentile_intervals == "standard-error"
     resolved: dict[str, object] = {
         "method": method or "jk1",
         "sampling_variance": values,
         "degrees_of_freedom": design.degrees_of_freedom or df,
+        "standard_errors": design.standard_errors or ("replicated" if as_published else "smoothed"),
         "percentile_intervals": design.percentile_intervals
         or ("averaged" if design.preset is None else "standard-error"),
         "fay_factor": USUAL_FAY_FACTOR if method == "fay" and design.fay_factor is None else design.fay_factor,

@@ -157,8 +157,18 @@ class Rules:
                     changed = True
 
     @np.errstate(invalid="ignore")
-    def columns(self, variance: Variance, counts: Counts, n_values: Integers | int, percent: Booleans) -> dict:
-        """The published columns of some estimates. `n_values` is the number of plausible values behind each."""
+    def columns(
+        self,
+        variance: Variance,
+        counts: Counts,
+        n_values: Integers | int,
+        percent: Booleans,
+        smoothed: Booleans | bool = False,
+    ) -> dict:
+        """The published columns of some estimates. `n_values` is the number of plausible values behind each.
+
+        A `smoothed` percentage can be more precise than a count of its n students, unless it is extreme.
+        """
         estimate, se, df, n = variance.estimate, variance.se, variance.df, counts.students
         flags = self.flag(variance, counts, n_values, percent)
         suppressed, lacks_se = (flags & SUPPRESSED) != 0, (flags & (SUPPRESSED | NO_ERROR)) != 0
@@ -167,7 +177,8 @@ class Rules:
         t = critical_t(np.where(lacks_se, np.nan, interval_df), self.report.alpha)
         margin = np.where(np.isnan(variance.margin * t), t * se, variance.margin)
         low, high = estimate - margin, estimate + margin
-        low[percent], high[percent] = wilson_interval(estimate[percent], se[percent], n[percent], t[percent])
+        most = np.where(smoothed & (flags & Flag.EXTREME == 0), np.inf, n)
+        low[percent], high[percent] = wilson_interval(estimate[percent], se[percent], most[percent], t[percent])
         blank = np.where(lacks_se | none_or_all, np.nan, 1.0)
         kinds, codes = np.unique(flags, return_inverse=True)
         return {

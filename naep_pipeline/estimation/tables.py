@@ -12,12 +12,13 @@ from naep_pipeline._core.compiled import Booleans, Floats, Integers
 from naep_pipeline._core.drawn import Drawn, holding
 from naep_pipeline._core.errors import InputError, suggest
 from naep_pipeline.data import Assessment, DesignOptions
-from naep_pipeline.estimation.cells import PERCENTILES, SHARE, cell_statistics, statistic_names
+from naep_pipeline.estimation.cells import MEAN, PERCENTILES, SD, SHARE, cell_statistics, statistic_names
 from naep_pipeline.estimation.groups import form_groups
 from naep_pipeline.estimation.modelled import require_modelled
 from naep_pipeline.estimation.options import ReportOptions
 from naep_pipeline.estimation.replicates import build_replicates
 from naep_pipeline.estimation.rules import Counts, Flag, Rules, count_members
+from naep_pipeline.estimation.shape import AverageShape, without_shape_noise
 from naep_pipeline.estimation.variance import (
     Jackknives,
     Variance,
@@ -28,7 +29,8 @@ from naep_pipeline.estimation.variance import (
     with_total_error,
 )
 from naep_pipeline.estimation.weights import Weights
-from naep_pipeline.parallel import map_threads, threads
+from naep_pipeline.estimation.woodruff import slope_windows
+from naep_pipeline.parallel import map_threads, thread_count, threads
 
 Values = Mapping[str, Floats]
 _THREADED_FROM = 8000  # with fewer students, handing work to threads costs more than it saves
@@ -156,14 +158,17 @@ class Tables(Sampled):
         report, replicates = self.report, self.replicates
         self.groups = form_groups(assessment, report.tables, report)
         self._weights = Weights.pack(self.groups, replicates.weight, replicates.weights)
-        self.counts, self._linear = self.rules.count_cells(self.groups), self.rules.tiny_units
+        self.counts, self._shares = self.rules.count_cells(self.groups), np.array(report.percentiles, float) / 100
+        linear = replicates.design.standard_errors == "smoothed" or self.rules.tiny_units
+        self._windows = slope_windows(self.counts.students, self._shares) if linear else None
         size, squares, _ = summarise(self._weights.totals, replicates.multiplier)
         self.counts.flags[np.sqrt(squares) > report.max_size_cv * size] |= Flag.UNSTABLE_SIZE
 
         named: list[str | None] = [*(report.level_scales or [])] or [None]
         levelled = [self.scale(name, "level_scales") for name in named] if report.achievement_levels else []
-        self._levels = {scale: report.achievement_levels if scale in levelled else {} for scale in self.values}
-        self.statistics = {scale: statistic_names(report.percentiles, [*cuts]) for scale, cuts in self._levels.items()}
+        levels = {scale: report.achievement_levels if scale in levelled else {} for scale in self.values}
+        self._cuts = {scale: np.array([*cuts.values()], float) for scale, cuts in levels.items()}
+        self.statistics = {scale: statistic_names(report.percentiles, [*cuts]) for scale, cuts in levels.items()}
         self.positions = {}
         for scale, names in self.statistics.items():
             listed = np.ones((len(size), len(names)), bool)
@@ -183,6 +188,11 @@ class Tables(Sampled):
         """Which of these positions among a cell's statistics hold percentages."""
         return (statistic == SHARE) | (statistic >= PERCENTILES + len(self.report.percentiles))
 
+    def averages_shape(self, scale: str) -> bool:
+        """Whether the variances of this scale's percentiles and levels leave out the noise of each value's shape."""
+        several = replicated_values(self.replicates, self.values[scale].shape[1]) > 1
+        return several and self.replicates.design.standard_errors == "smoothed"
+
     @threads()
     def point_estimates(self, values: Values, weight: Floats) -> Floats:
         """The estimates table's `estimate` column for other plausible values and one other weight."""
@@ -201,8 +211,7 @@ class Tables(Sampled):
     def variance(self, scale: str, contrasts: Contrasts, refits: Refits | None = None) -> Variance:
         """Estimate `contrasts` on each plausible value and replicate weight, and pool the results."""
         values, replicates, n_statistics = self.values[scale], self.replicates, len(self.statistics[scale])
-        n_replicated = replicated_values(replicates, values.shape[1])
-        later_weights = self._weights if n_replicated == values.shape[1] else self._full_weight
+        several = replicated_values(replicates, values.shape[1]) > 1
 
         # An inner difference takes its cell and statistic from its first side.
         n_positions = len(self.counts.flags) * n_statistics
@@ -210,28 +219,53 @@ class Tables(Sampled):
         cells, statistics = np.divmod(sources[contrasts.terms], n_statistics)
         (first, second), statistic = contrasts.terms.T, statistics[:, 0]
         design_df = np.where(second < 0, self.counts.design_df[cells[:, 0]], self._joint_df(cells))
-        is_estimate = (second < 0) & (first < n_positions)
-        is_percentile = (statistic >= PERCENTILES) & ~self.is_percent(statistic)
-        averaged = replicates.design.percentile_intervals == "averaged" and n_replicated > 1
-        smoothed = is_percentile & is_estimate & averaged
-
-        def one_value(m: int) -> tuple[Floats, Floats]:
-            replicated = self._replicated(scale, values[:, m], self._weights if m < n_replicated else later_weights)
-            return contrasts.summarise(replicated, replicates.multiplier), replicated[first[smoothed]]
+        of_shape = (statistic >= PERCENTILES) & self.averages_shape(scale)
+        is_percentile = (second < 0) & (first < n_positions) & (statistic >= PERCENTILES) & ~self.is_percent(statistic)
+        own_interval = is_percentile & ~of_shape & (several and replicates.design.percentile_intervals == "averaged")
 
         with threads(1 if len(values) < _THREADED_FROM else None):
-            by_value, percentiles = zip(*map_threads(one_value, range(values.shape[1])), strict=True)
-        summaries = np.array(by_value)
+            summaries, average, moments = self._by_value(scale, contrasts, bool((of_shape | own_interval).any()))
+            if of_shape.any():
+                shape = AverageShape.of(average, len(self._shares), self._cuts[scale])
+                chosen = replace(contrasts, terms=contrasts.terms[of_shape])
+                averaged = map_threads(lambda own: chosen.summarise(shape.at(own), replicates.multiplier), moments)
+                summaries[:, :, of_shape] = without_shape_noise(summaries[:, :, of_shape], np.array(averaged))
         variance = pool(summaries, replicates, design_df, statistic != SHARE)
         jackknives = None if refits is None else self._jackknives(scale, contrasts, refits)
-        if smoothed.any():
+        if own_interval.any():
             # A percentile moves in steps, which inflate its replicate variance; their mean over the values is smooth.
-            summaries = summaries[:, :, smoothed]
-            summaries[:, 1:] = summarise(np.mean(percentiles, axis=0), replicates.multiplier)[1:]
-            smooth = pool(summaries, replicates, design_df[smoothed])
-            smooth = smooth if jackknives is None else with_total_error(smooth, jackknives[smoothed])
-            variance.margin[smoothed] = critical_t(smooth.df, self.report.alpha) * smooth.se
+            summaries, percentiles = (
+                summaries[:, :, own_interval],
+                average.reshape(n_positions, -1)[first[own_interval]],
+            )
+            summaries[:, 1:] = summarise(percentiles, replicates.multiplier)[1:]
+            smooth = pool(summaries, replicates, design_df[own_interval])
+            smooth = smooth if jackknives is None else with_total_error(smooth, jackknives[own_interval])
+            variance.margin[own_interval] = critical_t(smooth.df, self.report.alpha) * smooth.se
         return variance if jackknives is None else with_total_error(variance, jackknives)
+
+    def _by_value(self, scale: str, contrasts: Contrasts, averaging: bool) -> tuple[Floats, Floats, list[Floats]]:
+        """Each value's summaries. If `averaging`, also the values' average statistics, and each one's means and SDs.
+
+        Values are taken a few at a time, to spare memory, and added in order, so that threads change no digit.
+        """
+        values, n_cells = self.values[scale], len(self.counts.flags)
+        count, n_replicated = values.shape[1], replicated_values(self.replicates, values.shape[1])
+        later_weights = self._weights if n_replicated == count else self._full_weight
+
+        def one_value(m: int) -> tuple[Floats, Floats | None]:
+            replicated = self._replicated(scale, values[:, m], self._weights if m < n_replicated else later_weights)
+            return contrasts.summarise(replicated, self.replicates.multiplier), replicated if averaging else None
+
+        total = np.zeros((n_cells * averaging, len(self.statistics[scale]), self._weights.totals.shape[1]))
+        summaries, moments, batch = [], [], thread_count() if averaging else count
+        for start in range(0, count, batch):
+            for summary, replicated in map_threads(one_value, range(count)[start : start + batch]):
+                summaries.append(summary)
+                if replicated is not None:
+                    total += replicated.reshape(total.shape)
+                    moments.append(replicated.reshape(total.shape)[:, [MEAN, SD]])
+        return np.array(summaries), total / count, moments
 
     def _joint_df(self, cell: Integers) -> Floats:
         """A pair of cells reaches at most the strata of both, and no more than a population that holds both."""
@@ -253,8 +287,8 @@ class Tables(Sampled):
         return Weights.pack(self.groups, self.replicates.weight)
 
     def _replicated(self, scale: str, scores: Floats, weights: Weights) -> Floats:
-        shares, cuts = np.array(self.report.percentiles, float) / 100, np.array([*self._levels[scale].values()], float)
-        statistics = cell_statistics(np.ascontiguousarray(scores), self.groups, weights, shares, cuts, self._linear)
+        scores = np.ascontiguousarray(scores)
+        statistics = cell_statistics(scores, self.groups, weights, self._shares, self._cuts[scale], self._windows)
         return statistics.reshape(-1, statistics.shape[2])
 
     def _jackknives(self, scale: str, contrasts: Contrasts, refits: Refits) -> Jackknives:

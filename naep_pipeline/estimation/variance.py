@@ -164,7 +164,7 @@ def two_sided_p(estimate: Floats, se: Floats, df: Floats) -> Floats:
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def wilson_interval(percent: Floats, se: Floats, n: Integers, t: Floats) -> tuple[Floats, Floats]:
+def wilson_interval(percent: Floats, se: Floats, n: Floats, t: Floats) -> tuple[Floats, Floats]:
     """Wilson's limits at the effective sample size `min(p(1 - p)/V, n)`, in percent."""
     p = np.clip(percent / 100, 0, 1)
     size = np.where((p == 0) | (p == 1), n, np.minimum(p * (1 - p) / (se / 100) ** 2, n))

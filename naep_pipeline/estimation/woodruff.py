@@ -1,39 +1,39 @@
-"""Replicates of percentiles for a jackknife whose units are single students, or hardly more.
+"""Replicates of percentiles that move along a line, in place of from one student's score to the next.
 
-Deleting one student moves a percentile to a neighbouring score or not at all, so the jackknife's variance rests on
-the gap between two scores and is inconsistent. The share of students below the percentile is a mean, for which the
-jackknife is sound. Woodruff's method turns a change in that share into score points by the local slope of the quantile
-function.
+A jackknife replicate moves a percentile past a few students, so its variance rests on a few gaps between scores, and is
+too large. The share of students below the percentile is a mean, for which every replication method is sound. Woodruff's
+method turns a change in that share into score points by the local slope of the quantile function.
 
 References
 ----------
 Woodruff (1952), Confidence intervals for medians and other position measures, Journal of the American Statistical
 Association 47.
+
+Hall and Sheather (1988), On the distribution of a studentized quantile, Journal of the Royal Statistical Society B 50.
 """
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from naep_pipeline._core.compiled import Floats, Integers
-from naep_pipeline.estimation.weights import Weights
 
-_HALF_WIDTH = ndtri(0.975)  # the slope is taken across the share's 95% interval
+_REACH = 2.0  # times n^(-1/3), in normal deviates: about Hall and Sheather's bandwidth from the median to the deciles
 
 
-def woodruff_replicates(scores: Floats, ranked: Integers, weights: Weights, totals: Floats, shares: Floats) -> Floats:
-    """`(n_shares, 1 + n_replicates)` percentiles of one cell.
+def slope_windows(students: Integers, shares: Floats) -> Floats:
+    """`(n_cells, n_shares, 3)`: a lower and an upper share, and what turns the gap between their scores into the slope.
 
-    `ranked` holds its students, from the lowest score up, and `totals` their full weight and each replicate's.
+    The gap is read against normal deviates, so that the curve of a tail does not bias a small group's wide window.
     """
-    ordered, weight = scores[ranked], weights.weight[ranked]
-    cumulative = weight.cumsum() / totals[0]
+    n, z = np.maximum(students, 3)[:, None], ndtri(shares)
+    reach = _REACH * n ** (-1 / 3)
+    lower = np.clip(
+        ndtr(z - reach), 0.5 / n, 1 - 1.5 / n
+    )  # the lowest and highest students stand at 0.5/n from the ends
+    upper = np.clip(ndtr(z + reach), 1.5 / n, 1 - 0.5 / n)
+    return np.stack([lower, upper, 1 / ((ndtri(upper) - ndtri(lower)) * normal_density(z))], axis=2)
 
-    def place(share: Floats) -> Integers:
-        return np.minimum(cumulative.searchsorted(share), len(ranked) - 1)
 
-    margin = _HALF_WIDTH * np.sqrt(shares * (1 - shares) * (weight @ weight)) / totals[0]
-    low, at, high = place(shares - margin), place(shares), place(shares + margin)
-    slope = (ordered[high] - ordered[low]) / np.maximum(cumulative[high] - cumulative[low], 1e-12)
-    parts = [weights.total(rows) for rows in np.split(ranked, at + 1)[:-1]]
-    below = np.reshape(parts, (len(shares), len(totals))).cumsum(axis=0) / totals
-    return ordered[at, None] - slope[:, None] * (below - below[:, :1])
+def normal_density(z: Floats) -> Floats:
+    """Of the standard normal distribution."""
+    return np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)

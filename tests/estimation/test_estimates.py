@@ -43,7 +43,7 @@ def test_every_statistic_matches_its_plain_twin(seed, method, strata, tied):
     scores = values["math"].round() if tied else values["math"]
     if tied:
         assessment = with_sample(assessment, weight=np.ones(len(assessment)))
-    design = DesignOptions(method=method)
+    design = DesignOptions(method=method, standard_errors="replicated")
     report = ReportOptions(by=["home", "sex"], percentiles=[99.9, 0.5, 50], achievement_levels=LEVELS)
     table, replicates = (
         estimate({"math": scores}, assessment, design, report).table,
@@ -161,13 +161,13 @@ def test_a_variable_that_nobody_answered_adds_no_rows():
     assert set(table["variable"]) == {"All", "sex"}
 
 
-def test_a_percentiles_interval_comes_from_replicates_averaged_over_the_values():
+def test_a_replicated_percentiles_interval_comes_from_replicates_averaged_over_the_values():
     values, assessment = draw(values=5)
     replicates = build_replicates(assessment, JK2)
     weights = np.column_stack([replicates.weight, replicates.weights])
     each = np.array([np.quantile(values["math"], 0.1, axis=0, weights=w, method="inverted_cdf") for w in weights.T])
     variance = ((each[1:] - each[0]).mean(axis=1) ** 2).sum() + 1.2 * each[0].var(ddof=1)
-    design = JK2.model_copy(update={"degrees_of_freedom": "replicates"})
+    design = DesignOptions(method="jk2", degrees_of_freedom="replicates", standard_errors="replicated")
     smooth, usual = (
         estimate(values, assessment, design.model_copy(update={"percentile_intervals": kind}), ReportOptions())
         .table.set_index("statistic")

@@ -95,7 +95,8 @@ def test_each_design_matches_survey_with_mitools(name, options, columns):
         correlations=[{"continuous": ["books"], "by": ["sex"]}],
     )
     values = {"math": students.filter(like="pv").to_numpy()}
-    tables = tabulate(values, assessment_of(students, sample), DesignOptions(**options), report)
+    design = DesignOptions(**options) if "preset" in options else DesignOptions(**options, standard_errors="replicated")
+    tables = tabulate(values, assessment_of(students, sample), design, report)
     others = {
         "difference": row(tables["comparisons"], statistic="mean").rename({"difference": "estimate"}),
         "correlation": row(tables["correlations"], group="girl"),
