@@ -80,6 +80,8 @@ def _rules(view: View) -> Iterator[Block]:
         "Its standard error joins the variance between those values to the sampling variance, which comes from "
         f"{_METHODS[design['method']]}, applied to {applied_to}.",
     ]
+    if design.get("standard_errors") == "smoothed":
+        sentences.append("For percentiles and achievement levels it is smoothed, since the plain one is too large.")
     if "error_components" in results.tables:
         sentences.append(f"It also holds the rest of the total error, apart from linking: see “{error_sources.TITLE}”.")
     untested = "" if view.report["test_extreme_percentages"] else " and is not tested"

@@ -13,15 +13,16 @@ from naep_pipeline.runs.archive import Parts
 _Fields = dict[str, Any]
 
 _FILE_KEYS = ("table", "sheet", "encoding")  # of [items]; the rest are its scoring rules
+_DESIGN_THEN = {"shared_strata": True, "standard_errors": "replicated"}
 _FLAGGED_SINCE = ("comparisons", "error_components", "sensitivity_estimates")
 
 
 def migrate_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 had no private part. Its jurisdictions shared the replicates of strata that have the same code."""
-    manifest["design"]["shared_strata"] = True
+    """Format 1 had no private part. Jurisdictions shared the replicates of like strata, and no error was smoothed."""
+    manifest["design"] |= _DESIGN_THEN
     spec = manifest["spec"]
     while isinstance(spec, dict):
-        spec["design"]["shared_strata"] = True
+        spec["design"] |= _DESIGN_THEN
         spec["report"]["protect_below"] = 5
         spec = spec["earlier"]
     return manifest | {"format_version": 2, "encodings": {}, "unused_fixed_items": []}

@@ -124,7 +124,9 @@ def test_the_students_at_each_level_do_not_depend_on_the_order_of_the_cuts():
     def between(low, high):
         return plain(lambda x, w: 100 * np.average((low <= x) & (x < high), weights=w), values["math"], replicates)
 
-    found = students_at_levels(cuts, values["math"], assessment, JK2)
+    found = students_at_levels(
+        cuts, values["math"], assessment, JK2.model_copy(update={"standard_errors": "replicated"})
+    )
     within = [between(280, np.inf), between(220, 250), (0, np.nan), between(250, 280)]
     np.testing.assert_allclose(found[["percent_at", "se_at"]], within)
     np.testing.assert_allclose(
