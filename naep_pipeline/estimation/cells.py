@@ -136,7 +136,9 @@ def _sweep(
                 while p < len(shares) and (cell_sums[_W, 0] >= shares[p] * totals[cell, 0] or k == len(ranks)):
                     found = out[cell, PERCENTILES + p]
                     if windows.shape[1]:
-                        _slide(students, ranks, k - 1, cell_sums[_W], totals[cell], windows[cell, p], found)
+                        _slide(
+                            students, runs, changes, ranks, k - 1, cell_sums[_W], totals[cell], windows[cell, p], found
+                        )
                     else:
                         _walk(students, runs, changes, ranks, k - 1, cell_sums[_W], totals[cell], shares[p], found)
                     p += 1
@@ -240,28 +242,54 @@ def _walk(
 
 @kernel
 def _slide(
-    students: Floats, ranks: Integers, start: int, sums: Floats, totals: Floats, window: Floats, found: Floats
+    students: Floats,
+    runs: Integers,
+    changes: Floats,
+    ranks: Integers,
+    start: int,
+    sums: Floats,
+    totals: Floats,
+    window: Floats,
+    found: Floats,
 ) -> None:
-    """Move the full sample's percentile, `ranks[start]`, against each replicate's change in the share up to it."""
-    score, middle = students[ranks[start], _SCORE], sums[0] - students[ranks[start], _WEIGHT] / 2
-    lower = _score_at(students, ranks, start, middle, window[0] * totals[0])
-    upper = _score_at(students, ranks, start, middle, window[1] * totals[0])
-    slope, share = (upper - lower) * window[2], sums[0] / totals[0]
-    found[0] = score
+    """Move the full sample's percentile, `ranks[start]`, against each replicate's change in the share up to it.
+
+    Students with one score count as one point, so that their order does not matter.
+    """
+    score, up_to, weight = students[ranks[start], _SCORE], sums[0], students[ranks[start], _WEIGHT]
+    first = last = start
+    for r in range(len(found)):
+        found[r] = sums[r]
+    while first > 0 and students[ranks[first - 1], _SCORE] == score:
+        first -= 1
+        weight += students[ranks[first], _WEIGHT]
+    while last + 1 < len(ranks) and students[ranks[last + 1], _SCORE] == score:
+        last += 1
+        i = ranks[last]
+        up_to, weight = up_to + students[i, _WEIGHT], weight + students[i, _WEIGHT]
+        offset, begin = np.int64(runs[i, OFFSET]), np.int64(runs[i, FIRST])
+        for r in range(begin, min(begin + runs[i, LENGTH], len(found))):
+            found[r] += changes[offset + r - begin]
+    middle, share = up_to - weight / 2, up_to / totals[0]
+    lower = _score_at(students, ranks, first, last, weight, window[0] * totals[0] - middle)
+    upper = _score_at(students, ranks, first, last, weight, window[1] * totals[0] - middle)
+    slope, found[0] = (upper - lower) * window[2], score
     for r in range(1, len(found)):
-        found[r] = score - slope * (sums[r] - share * (totals[r] - totals[0])) / totals[r]
+        found[r] = score - slope * (found[r] - share * (totals[r] - totals[0])) / totals[r]
 
 
 @kernel
-def _score_at(students: Floats, ranks: Integers, k: int, middle: float, target: float) -> float:
-    """Interpolate the score at a cumulative weight, walking from `ranks[k]`, the middle of whose weight is `middle`."""
-    step = 1 if target > middle else -1
-    left, score, weight = abs(target - middle), students[ranks[k], _SCORE], students[ranks[k], _WEIGHT]
-    for j in range(k + step, len(ranks) if step > 0 else -1, step):
-        next_score, next_weight = students[ranks[j], _SCORE], students[ranks[j], _WEIGHT]
-        if next_weight > 0:
+def _score_at(students: Floats, ranks: Integers, first: int, last: int, weight: float, distance: float) -> float:
+    """Interpolate the score at a `distance`, in weight, from the middle of the tied students `first` to `last`."""
+    step, k, end = (1, last, len(ranks) - 1) if distance > 0 else (-1, first, 0)
+    left, score, next_weight = abs(distance), students[ranks[k], _SCORE], 0.0
+    while k != end:
+        k += step
+        i = ranks[np.uint64(k)]
+        next_score, next_weight = students[i, _SCORE], next_weight + students[i, _WEIGHT]
+        if next_weight > 0 and (k == end or students[ranks[np.uint64(k + step)], _SCORE] != next_score):
             gap = (weight + next_weight) / 2
             if gap >= left:
                 return score + (next_score - score) * left / gap
-            left, score, weight = left - gap, next_score, next_weight
+            left, score, weight, next_weight = left - gap, next_score, next_weight, 0.0
     return score

@@ -75,10 +75,11 @@ def test_replicated_errors_are_too_large():
     assert (judged("jk2", 10, 0.8, standard_errors="replicated")["ratio"] > 1.15).all()
 
 
-@pytest.mark.parametrize("method", ["jk2", "fay"])
-def test_a_percentile_and_a_band_match_their_plain_twins(method):
-    values, assessment = draw(values=4)
-    design, scores = DesignOptions(method=method), values["math"]
+@pytest.mark.parametrize("decimals", [8, -1])
+@pytest.mark.parametrize(("method", "strata"), [("jk2", 12), ("fay", 20)])
+def test_a_percentile_and_a_band_match_their_plain_twins(method, strata, decimals):
+    values, assessment = draw(strata=strata, values=4)
+    design, scores = DesignOptions(method=method), values["math"].round(decimals)
     replicates = build_replicates(assessment, design)
     w = np.column_stack([replicates.weight, replicates.weights])
     w = w / w.sum(axis=0)
@@ -86,9 +87,8 @@ def test_a_percentile_and_a_band_match_their_plain_twins(method):
     sd = np.sqrt((scores**2).T @ w - mean**2)
 
     def woodruff(x, share=0.25):
-        order, z, reach = x.argsort(), norm.ppf(share), 2 * len(x) ** (-1 / 3)
-        middles = w[order, 0].cumsum() - w[order, 0] / 2
-        lower, upper = np.interp(norm.cdf([z - reach, z + reach]), middles, x[order])
+        points, z, reach = pd.Series(w[:, 0]).groupby(x).sum(), norm.ppf(share), 2 * len(x) ** (-1 / 3)
+        lower, upper = np.interp(norm.cdf([z - reach, z + reach]), points.cumsum() - points / 2, points.index)
         percentile = np.quantile(x, share, weights=w[:, 0], method="inverted_cdf")
         below = (x <= percentile) @ w
         return percentile - (below - below[0]) * (upper - lower) / (2 * reach * norm.pdf(z))
@@ -107,7 +107,7 @@ def test_a_percentile_and_a_band_match_their_plain_twins(method):
 
     quartile = np.array([woodruff(x) for x in scores.T])
     twins = {"p25": (quartile, shift_and_stretch(quartile[:, 0].mean())), "at_basic": level(230) - level(270)}
-    table = estimate(values, assessment, design, ReportOptions(achievement_levels=LEVELS)).table
+    table = estimate({"math": scores}, assessment, design, ReportOptions(achievement_levels=LEVELS)).table
     for name, (own, predicted) in twins.items():
         smooth = own.mean(axis=0) + predicted
         rest, noise = (own - smooth)[:, 0], max(sampling(own) - sampling(smooth), 0) * 4 / 3
