@@ -11,7 +11,7 @@ of cells c and d, the score and the information are
     S_c = Σ_i w_i u_ic        I_cd = Σ_i w_i ([c = d] / g_ic0 - C_i,kl) g_ic g_id'.
 
 The scale's shift and stretch are `Σ_c W_c (δ_c, γ_c)`, where the 2 × 2 shares `W_c` sum to the identity. Leaving a cell
-out changes them by `-W_c` times its departure from that sum.
+out changes them by `-(1 - W_c)⁻¹ W_c` times its departure from that sum.
 """
 
 from typing import NamedTuple
@@ -25,11 +25,13 @@ from naep_pipeline.data import Assessment
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.latent.posteriors.moments import LikelihoodTables, normal_likelihoods
 from naep_pipeline.latent_regression import LatentRegression, PopulationModelOptions, fit_latent_regression
+from naep_pipeline.linking.jackknife import multiplier
 from naep_pipeline.parallel import chunks
 
 _ROUGH_MODEL = PopulationModelOptions(tolerance=0.01)  # the scoring step takes up what remains
 _STUDENTS_A_PIECE = 2_000
 _FEWEST_SCHOOLS, _STUDENT_GROUPS = 10, 500
+_MOST_LEVERAGE = 0.9  # so that a few answers to the other units do not stand in for a unit that everyone took
 _LEAST_PRECISION, _LEAST_PROBABILITY, _RIDGE = 0.01, 1e-12, 1e-7
 
 
@@ -164,10 +166,10 @@ def _without_each_cell(departures: Floats, shares: Floats, scale: Integers) -> F
     for own in (scale == k for k in np.unique(scale)):
         share = shares[own]
         overall = np.einsum("cab,scb->sa", share, departures[:, own])
-        # A cell's departure from a mean that includes it keeps this much of its variance (Bell and McCaffrey, 2002).
-        leverage = np.einsum("caa->ca", share)
-        kept = np.maximum(1 - 2 * leverage + (leverage**2).sum(axis=0), 0.01)
-        changes[:, own] = np.einsum("cab,scb->sca", share, overall[:, None] - departures[:, own]) / np.sqrt(kept)
+        leverage = np.abs(np.linalg.eigvals(share)).max(axis=1)
+        rest = np.eye(2) - share * (_MOST_LEVERAGE / np.maximum(leverage, _MOST_LEVERAGE))[:, None, None]
+        pull = np.linalg.solve(rest, share) * np.sqrt(multiplier(int(np.count_nonzero(leverage))))
+        changes[:, own] = np.einsum("cab,scb->sca", pull, overall[:, None] - departures[:, own])
     return changes
 
 

@@ -276,7 +276,11 @@ def _influences(year: Assessment, items: ItemParameters, units: pd.Series) -> pd
 
     def of(name: str) -> pd.DataFrame:
         rows = members[name]
-        own = unit_influences(year.select(rows) if len(members) > 1 else year, items, units)
+        try:
+            own = unit_influences(year.select(rows) if len(members) > 1 else year, items, units)
+        except InputError as error:
+            remedy = "With a published [trend] linking_error, this model is not fitted."
+            raise type(error)(f"In measuring the drift of jurisdiction {name}: {error}\n{remedy}") from None
         labels = {"jurisdiction": name, "share": weight[rows].sum() / weight.sum()}
         return own.assign(**labels)[[*labels, *own]]
 
