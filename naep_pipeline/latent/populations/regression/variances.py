@@ -51,7 +51,12 @@ def new_covariance(basis: Floats, score: Floats, information: Floats, prior: Cov
     change = (amounts @ directions).reshape(n_scales, n_scales)
     eigenvalues = np.linalg.eigvalsh(change)
     damping = max(1.0, eigenvalues[0] / -0.7, eigenvalues[-1] / 1.5)  # no variance falls by over 70% or grows by 150%
-    return basis @ (np.eye(n_scales) + change / damping) @ basis.T
+    change /= damping
+    if free != "everything":
+        return basis @ (np.eye(n_scales) + change) @ basis.T
+    # The same to first order. But as the well measured directions turn, they take no variance from the others.
+    root = basis @ (np.triu(change, 1) + np.diag(np.sqrt(1 + change.diagonal())))
+    return root @ root.T
 
 
 def new_variance_coefficients(design: Design, present: Floats, by_student: Floats, reliability: Floats) -> Floats:
