@@ -2,21 +2,23 @@
 
 from collections.abc import Callable
 from copy import copy
+from typing import TypeVar
 
 import numpy as np
 
 from naep_pipeline._core.compiled import Floats
 from naep_pipeline._core.drawn import holding
 from naep_pipeline.imputation.options import PlausibleValueOptions
-from naep_pipeline.imputation.skew import SKEW_GRID, draw_skews, log_skew_ratios
+from naep_pipeline.imputation.shape import SHAPE_GRID, Shapes, draw_shapes
 from naep_pipeline.latent import ByMoments
 from naep_pipeline.latent.populations.regression.uncertainty import DrawnParameters, ParameterPosterior
+from naep_pipeline.latent.posteriors.marginal import posterior_of_sum
 from naep_pipeline.latent.posteriors.moments import LikelihoodTables, MomentMethod, normal_likelihoods
 from naep_pipeline.latent.posteriors.sampling import PriorsBySet, sample_posteriors
 from naep_pipeline.latent_regression import LatentRegression
 from naep_pipeline.parallel import map_threads, threads
 
-_TRIAL_SETS = 3
+_Result = TypeVar("_Result")
 
 
 @threads()
@@ -47,11 +49,11 @@ def draw_plausible_values(
     posterior = ParameterPosterior(fit.em.model.population, fit.em.population_step)
     if options.draws == "normal":
         return holding(_normal_draws(fit, posterior, options.count, rng), fit.held)
-    tables, skews = LikelihoodTables(fit.em.model.subtests), np.zeros(options.count)
+    tables, (of_shapes, of_values) = LikelihoodTables(fit.em.model.subtests), rng.spawn(2)
+    shapes = Shapes.normal(fit.design, options.count)
     if options.skewed_residuals:
-        _, trial_z = _posterior_draws(fit, posterior, tables, np.zeros(_TRIAL_SETS), rng)
-        skews[:] = draw_skews(fit, trial_z, options.count, rng)
-    return holding(_posterior_draws(fit, posterior, tables, skews, rng)[0], fit.held)
+        shapes = draw_shapes(fit.design, *_posteriors_of_z(fit, tables, of_shapes), options.count, of_shapes)
+    return holding(_posterior_draws(fit, posterior, tables, shapes, of_values), fit.held)
 
 
 def draw_smoothly(fit: LatentRegression, count: int, *, seed: int | list[int]) -> Floats:
@@ -67,32 +69,46 @@ def draw_smoothly(fit: LatentRegression, count: int, *, seed: int | list[int]) -
     return _by_pieces(fit, count, draw, rng)
 
 
+def _posteriors_of_z(
+    fit: LatentRegression, tables: LikelihoodTables, rng: np.random.Generator
+) -> tuple[Floats, Floats]:
+    """Nodes of each student's standardised sum of residuals, and their probabilities."""
+    prior, grid = fit.prior, fit.em.model.subtests[0].grid
+
+    def integrate(rows: slice, _: MomentMethod, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        return posterior_of_sum(tables.of(rows), grid, prior.select(rows), fit.posterior.select(rows), rng)
+
+    sums, probability = (np.vstack(part) for part in zip(*_map_pieces(fit, integrate, rng), strict=True))
+    return sums / np.sqrt(prior.variance_factor * prior.covariance.sum(axis=(1, 2))[prior.group])[:, None], probability
+
+
 def _posterior_draws(
     fit: LatentRegression,
     posterior: ParameterPosterior,
     tables: LikelihoodTables,
-    skews: Floats,
+    shapes: Shapes,
     rng: np.random.Generator,
-) -> tuple[Floats, Floats]:
-    """A set for each skewness, from the true posteriors; and the standardised sums of residuals that go with them."""
+) -> Floats:
+    """A set for each shape, from the true posteriors."""
     (of_model,) = rng.spawn(1)
-    drawn = [posterior.draw(of_model) for _ in skews]
+    drawn = [posterior.draw(of_model) for _ in shapes.locations]
     prior_means, covariances = _prior_means(fit, drawn), np.array([each.covariances for each in drawn])
-    variance_coefficients = np.array([each.variance_coefficients for each in drawn])
+    variance_coefficients = np.array([each.variance_coefficients for each in drawn]) + 2 * shapes.log_scales
     precisions, variance_of_sum = np.linalg.inv(covariances), covariances.sum(axis=(2, 3)).T
-    log_skew, grid = log_skew_ratios(skews), fit.em.model.subtests[0].grid
-    z = np.empty((len(fit.prior.mean), len(skews)))
+    with_sum, grid = fit.prior.covariance.sum(axis=2), fit.em.model.subtests[0].grid
+    with_z = with_sum / np.sqrt(with_sum.sum(axis=1, keepdims=True))  # how far each scale moves as z does
 
     def draw(rows: slice, _: MomentMethod, rng: np.random.Generator) -> Floats:
         prior = fit.prior.select(rows)
+        shift = fit.design.direct[rows] @ shapes.locations.T * np.sqrt(prior.variance_factor)[:, None]
+        means = prior_means(rows) + shift[:, :, None] * with_z[prior.group, None]
         variance_factor = np.exp(fit.design.variance_predictors[rows] @ variance_coefficients.T)
         inverse_sd = 1 / np.sqrt(variance_factor * variance_of_sum[prior.group])
-        priors = PriorsBySet(prior_means(rows), precisions, prior.group, variance_factor, inverse_sd, log_skew)
+        priors = PriorsBySet(means, precisions, prior.group, variance_factor, inverse_sd, shapes.log_ratios)
         stand_ins = normal_likelihoods(prior, fit.posterior.select(rows), least_precision=0)
-        theta, z[rows] = sample_posteriors(tables.of(rows), grid, priors, SKEW_GRID, stand_ins, rng)
-        return theta
+        return sample_posteriors(tables.of(rows), grid, priors, SHAPE_GRID, stand_ins, rng)
 
-    return _by_pieces(fit, len(skews), draw, rng), z
+    return _by_pieces(fit, len(drawn), draw, rng)
 
 
 def _normal_draws(fit: LatentRegression, posterior: ParameterPosterior, count: int, rng: np.random.Generator) -> Floats:
@@ -129,13 +145,23 @@ def _by_pieces(
     draw: Callable[[slice, MomentMethod, np.random.Generator], Floats],
     rng: np.random.Generator,
 ) -> Floats:
-    """Each run of students has a random stream of its own, so that the threads' order does not matter."""
-    posterior, theta = fit.em.model.posterior, np.empty((len(fit.scales), len(fit.prior.mean), count))
-    assert isinstance(posterior, ByMoments)
+    """`(n_scales, n_students, count)`, from a function that draws any rows' `(n_students, count, n_scales)`."""
+    theta = np.empty((len(fit.scales), len(fit.prior.mean), count))
 
-    def fill(piece: tuple[tuple[slice, MomentMethod], np.random.Generator]) -> None:
-        (rows, method), stream = piece
-        theta[:, rows] = draw(rows, method, stream).transpose(2, 0, 1)
+    def fill(rows: slice, method: MomentMethod, rng: np.random.Generator) -> None:
+        theta[:, rows] = draw(rows, method, rng).transpose(2, 0, 1)
 
-    map_threads(fill, zip(posterior.pieces, rng.spawn(len(posterior.pieces)), strict=True))
+    _map_pieces(fit, fill, rng)
     return theta
+
+
+def _map_pieces(
+    fit: LatentRegression,
+    function: Callable[[slice, MomentMethod, np.random.Generator], _Result],
+    rng: np.random.Generator,
+) -> list[_Result]:
+    """Each run of students has a random stream of its own, so that the threads' order does not matter."""
+    posterior = fit.em.model.posterior
+    assert isinstance(posterior, ByMoments)
+    pieces = zip(posterior.pieces, rng.spawn(len(posterior.pieces)), strict=True)
+    return map_threads(lambda piece: function(*piece[0], piece[1]), pieces)

@@ -14,7 +14,7 @@ class PlausibleValueOptions(Options):
     draws: Literal["posterior", "normal"] = Field(
         default="posterior", description="From the true posterior or, as in NAEP, a normal one."
     )
-    skewed_residuals: bool = Field(default=True, description="Whether posterior draws allow for skewed residuals.")
+    skewed_residuals: bool = Field(default=True, description="Whether posterior draws allow for skew and two modes.")
 
 
 class ScaleOptions(Options):

@@ -14,9 +14,10 @@ from naep_pipeline.imputation import (
     to_reporting_scale,
 )
 from naep_pipeline.imputation.impute import condition, fit_model
-from naep_pipeline.imputation.skew import SKEW_GRID, log_skew_ratios
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.latent.populations.regression.uncertainty import DrawnParameters, ParameterPosterior
+from naep_pipeline.latent.posteriors.marginal import posterior_of_sum
+from naep_pipeline.latent.posteriors.moments import LikelihoodTables
 from naep_pipeline.latent_regression import PopulationModelOptions
 from naep_pipeline.simulation import SimulationOptions, draw_sample, make_items, make_population
 from tests.brute_force import posterior_moments
@@ -65,10 +66,14 @@ def test_a_small_change_of_the_items_changes_few_values(state):
     assert np.mean(np.abs(second - first) > 0.01) < 0.01
 
 
-def test_the_skew_normal_has_the_moments_asked_for():
-    density = np.exp(log_skew_ratios(np.array([-0.9, 0.0, 0.4])) - SKEW_GRID.axis**2 / 2)
-    moments = density @ SKEW_GRID.axis[:, None] ** [1, 2, 3] / density.sum(axis=1, keepdims=True)
-    np.testing.assert_allclose(moments, [[0, 1, -0.9], [0, 1, 0], [0, 1, 0.4]], atol=1e-4)
+def test_the_posterior_of_the_sum_has_the_fits_moments(short_test):
+    subtests, (prior, posterior) = short_test.em.model.subtests, (short_test.prior, short_test.posterior)
+    table = LikelihoodTables(subtests).of(slice(0, 300))
+    sums, probability = posterior_of_sum(table, subtests[0].grid, prior, posterior, np.random.default_rng(0))
+    mean, sd = (posterior.mean - prior.mean).sum(axis=1), np.sqrt(posterior.covariance.sum(axis=(1, 2)))
+    standardised = (sums - mean[:, None]) / sd[:, None]
+    assert np.sqrt(np.mean((probability * standardised).sum(axis=1) ** 2)) < 0.03
+    assert (probability * standardised**2).sum(axis=1).mean() == pytest.approx(1, abs=0.01)
 
 
 def test_skewed_residuals_bring_the_values_nearer_a_skewed_truth():

@@ -20,10 +20,10 @@ _HALF_DF = 4  # proposals have twice this many degrees of freedom
 
 
 class PriorsBySet(NamedTuple):
-    """For set m, student i has the prior `N(mean[i, m], variance_factor[i, m] / precision[m, group[i]])`, skewed.
+    """For set m, student i has the prior `N(mean[i, m], variance_factor[i, m] / precision[m, group[i]])`, reshaped.
 
-    The skew multiplies that density by a function of z, the student's residuals summed over the subscales and
-    multiplied by `inverse_sd[i, m]`. Its log is `log_skew[m]`, at the points of a grid of z.
+    The shape multiplies that density by a function of z, the student's residuals summed over the subscales and
+    multiplied by `inverse_sd[i, m]`. Its log is `log_shape[m]`, at the points of a grid of z.
     """
 
     mean: Floats
@@ -31,26 +31,26 @@ class PriorsBySet(NamedTuple):
     group: Integers
     variance_factor: Floats
     inverse_sd: Floats
-    log_skew: Floats
+    log_shape: Floats
 
 
 def sample_posteriors(
     table: Floats,
     grid: Grid,
     priors: PriorsBySet,
-    skew_grid: Grid,
+    shape_grid: Grid,
     normal_likelihoods: tuple[Floats, Floats],
     rng: np.random.Generator,
-) -> tuple[Floats, Floats]:
-    """Return θ `(n_students, n_sets, n_scales)`, and its z `(n_students, n_sets)`.
+) -> Floats:
+    """Return θ `(n_students, n_sets, n_scales)`.
 
     table: (n_scales, n_students, n_nodes), the log-likelihoods on `grid`; normal_likelihoods: their stand-ins.
     """
-    theta, z = rng.standard_normal(priors.mean.shape), np.empty(priors.inverse_sd.shape)
-    places = grid.origin, grid.spacing, skew_grid.origin, skew_grid.spacing
-    arguments = table, *places, *priors, *normal_likelihoods, rng, theta, z
+    theta = rng.standard_normal(priors.mean.shape)
+    places = grid.origin, grid.spacing, shape_grid.origin, shape_grid.spacing
+    arguments = table, *places, *priors, *normal_likelihoods, rng, theta
     _run_chains(*arguments)
-    return theta, z
+    return theta
 
 
 @kernel
@@ -58,19 +58,18 @@ def _run_chains(
     table: Floats,
     origin: float,
     spacing: float,
-    skew_origin: float,
-    skew_spacing: float,
+    shape_origin: float,
+    shape_spacing: float,
     prior_mean: Floats,
     prior_precision: Floats,
     group: Integers,
     variance_factor: Floats,
     inverse_sd: Floats,
-    log_skew: Floats,
+    log_shape: Floats,
     precision: Floats,
     shift: Floats,
     rng: np.random.Generator,
     values: Floats,
-    z_values: Floats,
 ) -> None:
     """`values` comes in as standard normals, from which the chains start."""
     n_students, n_sets, n_scales = values.shape
@@ -118,10 +117,10 @@ def _run_chains(
                     log_ratio += theta[k] * (precision[i, k] * theta[k] / 2 - shift[i, k])
                 log_ratio += (_HALF_DF + n_scales / 2) * math.log(1 + squared_length / (2 * _HALF_DF))
                 log_ratio -= squared_length / 2
-                place = min(max((z - skew_origin) / skew_spacing, 0.0), log_skew.shape[1] - 1.001)
+                place = min(max((z - shape_origin) / shape_spacing, 0.0), log_shape.shape[1] - 1.001)
                 node = int(place)
-                log_ratio += log_skew[m, node] + (place - node) * (log_skew[m, node + 1] - log_skew[m, node])
+                log_ratio += log_shape[m, node] + (place - node) * (log_shape[m, node + 1] - log_shape[m, node])
                 if not proposal or current - log_ratio < tolerated:
-                    current, z_values[i, m] = log_ratio, z
+                    current = log_ratio
                     for k in range(n_scales):
                         values[i, m, k] = theta[k]
