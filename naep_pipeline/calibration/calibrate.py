@@ -1,4 +1,4 @@
-"""The calibration stage: each scale by itself, all of its populations together."""
+"""The calibration stage: all populations together and, by default, all scales."""
 
 import numpy as np
 import pandas as pd
@@ -6,17 +6,17 @@ from numpy.typing import ArrayLike
 
 from naep_pipeline._core.alignment import aligned
 from naep_pipeline._core.weights import relative_weights
-from naep_pipeline.calibration.checks import check_parameter_count, check_populations_linked
-from naep_pipeline.calibration.fitting import fit_scale
+from naep_pipeline.calibration.checks import check_parameter_count, check_populations_linked, populations_that_took
+from naep_pipeline.calibration.fitting import fit_scales
 from naep_pipeline.calibration.informative import read_prior
-from naep_pipeline.calibration.inputs import Populations, ScaleItems, item_names_of, read_fixed, split_scales
+from naep_pipeline.calibration.inputs import Populations, item_names_of, read_fixed, split_scales
 from naep_pipeline.calibration.options import CalibrationOptions
 from naep_pipeline.calibration.priors import NormalPrior
-from naep_pipeline.calibration.result import Calibration, ScaleFit
+from naep_pipeline.calibration.result import Calibration
 from naep_pipeline.data import Assessment, check_estimable
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.latent.likelihood import score_matrix
-from naep_pipeline.parallel import map_threads, threads
+from naep_pipeline.parallel import threads
 
 
 @threads()
@@ -33,8 +33,9 @@ def calibrate(
 ) -> Calibration:
     """Estimate item parameters by weighted marginal maximum likelihood, with priors.
 
-    On each scale, it maximises `Σ_i w_i log ∫ Π_j P_j(x_ij | θ) g_p(i)(θ) dθ` plus the items' log priors, where `g_p`
-    is population p's distribution of θ. Without fixed items, all populations together get mean 0 and SD 1.
+    It maximises `Σ_i w_i log ∫ Π_j P_j(x_ij | θ) g_p(i)(θ) dθ` plus the items' log priors, where θ has a dimension for
+    each scale, and `g_p` is population p's distribution of it. On a scale without fixed items, all populations together
+    get mean 0 and SD 1.
 
     Parameters
     ----------
@@ -78,15 +79,8 @@ def calibrate(
     if prior is None and options.informative is not None:
         prior = read_prior(options.informative, names)
 
-    def calibrate_scale(scale: ScaleItems) -> tuple[ItemParameters, ScaleFit]:
-        earlier = start.parameters if start and _holds_alike(start.parameters, scale) else None
-        fitted = fit_scale(scale, groups, weight, options, prior, earlier)
-        return fitted.parameters(), fitted.summary()
-
-    parameters, fits = zip(*map_threads(calibrate_scale, scales), strict=True)
-    together = parameters[0] if len(scales) == 1 else ItemParameters.concatenate(parameters).select(names)
-    is_fixed = np.isin(names, [] if fixed is None else fixed.names)
-    return Calibration(together, is_fixed, {scale.scale: fit for scale, fit in zip(scales, fits, strict=True)})
+    fitted = fit_scales(scales, groups, weight, options, prior, start)
+    return fitted.calibration(np.isin(names, [] if fixed is None else fixed.names))
 
 
 def calibrate_assessment(
@@ -112,15 +106,10 @@ def check_calibration(
     for scale in scales:
         if len(groups.labels) > 1 or scale.is_fixed.any():
             takers = np.bincount(groups.codes, ~np.isnan(scale.scores).all(axis=0))
-            check_populations_linked(scale, groups, int(takers.argmax()))
-        if options.standard_errors:
-            check_parameter_count(scale.unknowns().parameter_numbers().max() + 1 + 2 * len(groups.labels))
+            check_populations_linked(scale, groups, populations_that_took(scale, groups), int(takers.argmax()))
+    if options.standard_errors:
+        counts = [scale.unknowns().parameter_numbers().max() + 1 + 2 * len(groups.labels) for scale in scales]
+        check_parameter_count(sum(counts) if options.is_joint else max(counts))
     if options.informative is not None:  # whatever is wrong with features shows under the quickest learner too
         read_prior(options.informative.model_copy(update={"learner": "ridge"}), names)
     return [scale.scale for scale in scales if scale.is_fixed.any()]
-
-
-def _holds_alike(start: ItemParameters, items: ScaleItems) -> bool:
-    """Whether `start` has each of a scale's items, with the same model and number of scores."""
-    wanted = zip(items.names, (model.name for model in items.models), items.max_score, strict=True)
-    return set(wanted) <= set(zip(start.names, start.models, start.max_score, strict=True))

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from naep_pipeline._core.compiled import Floats
+from naep_pipeline._core.compiled import Booleans, Floats
 from naep_pipeline._core.errors import InputError
 from naep_pipeline.calibration.inputs import Populations, ScaleItems
 from naep_pipeline.data import check_estimable
@@ -11,13 +11,13 @@ from naep_pipeline.data.limits import check_limit
 from naep_pipeline.items.priors import DIFFICULTY, ItemPriors
 
 CONSTANT_BY_CHANCE = 500  # with this many responses, a constant item is taken for a scoring fault
-_MOST_PARAMETERS = 6_000
+_MOST_PARAMETERS = 8_000
 
 
 def check_parameter_count(count: int) -> None:
-    """Refuse a scale whose covariance matrix would be too large."""
-    remedy = "Set [calibration] standard_errors = false."
-    check_limit(count, _MOST_PARAMETERS, "parameters on one scale that need standard errors", remedy)
+    """Refuse a fit whose covariance matrix would be too large."""
+    remedy = 'Set [calibration] standard_errors = false or, if there are several scales, subscales = "separate".'
+    check_limit(count, _MOST_PARAMETERS, "parameters in one fit that need standard errors", remedy)
 
 
 def check_categories(items: ScaleItems, counts: Floats, priors: ItemPriors) -> None:
@@ -33,10 +33,17 @@ def check_categories(items: ScaleItems, counts: Floats, priors: ItemPriors) -> N
         check_estimable(responses, pd.DataFrame(table)[suspect])
 
 
-def check_populations_linked(items: ScaleItems, populations: Populations, reference: int) -> None:
+def populations_that_took(items: ScaleItems, populations: Populations) -> Booleans:
+    """`(n_items, n_populations)`."""
+    count = len(populations.labels)
+    if count == 1:
+        return ~np.isnan(np.fmax.reduce(items.scores, axis=1, initial=np.nan, keepdims=True))
+    return np.array([np.bincount(populations.codes[~np.isnan(row)], minlength=count) > 0 for row in items.scores])
+
+
+def check_populations_linked(items: ScaleItems, populations: Populations, took: Booleans, reference: int) -> None:
     """Every population must be linked to the fixed items, or else to the reference population, through shared items."""
     labels = populations.labels
-    took = np.array([np.bincount(populations.codes[~np.isnan(row)], minlength=len(labels)) > 0 for row in items.scores])
     linked_items = items.is_fixed if items.is_fixed.any() else took[:, reference]
     for _ in labels:
         linked = took[linked_items].any(axis=0)

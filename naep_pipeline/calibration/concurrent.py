@@ -6,17 +6,15 @@ import numpy as np
 import pandas as pd
 
 from naep_pipeline._core.weights import relative_weights
-from naep_pipeline.calibration.fitted_scale import FittedScale
-from naep_pipeline.calibration.fitting import fit_scale
+from naep_pipeline.calibration.fitting import fit_scales
 from naep_pipeline.calibration.informative import read_prior
-from naep_pipeline.calibration.inputs import Populations, ScaleItems, split_scales
+from naep_pipeline.calibration.inputs import Populations, split_scales
 from naep_pipeline.calibration.options import CalibrationOptions
-from naep_pipeline.calibration.result import Calibration, ScaleFit
+from naep_pipeline.calibration.result import Calibration
 from naep_pipeline.data import Assessment
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.latent import Entries
 from naep_pipeline.latent.likelihood import score_matrix
-from naep_pipeline.parallel import map_threads
 
 _LATER, _EARLIER = range(2)
 
@@ -44,13 +42,6 @@ def calibrate_concurrently(
     scores = entries.scores(score_matrix(responses, responses.columns.to_numpy(object)), year_of_student)
     prior = read_prior(options.informative, responses.columns) if options.informative else None
 
-    def fit(scale: ScaleItems) -> tuple[FittedScale, ScaleFit | None]:
-        fitted, is_later = fit_scale(scale, populations, weights, options, prior), serves[scale.rows, _LATER]
-        return fitted, fitted.summary(is_later, is_later_population) if is_later.any() else None
-
-    found = map_threads(fit, split_scales(scores, responses.index, table, None))
-    in_table_order = np.concatenate([fitted.items.rows for fitted, _ in found]).argsort()
-    parameters = ItemParameters.concatenate([fitted.parameters() for fitted, _ in found])[in_table_order]
-    fits = {fitted.items.scale: summary for fitted, summary in found if summary}
-    calibration = Calibration(parameters[serves[:, _LATER]], np.zeros(len(later.items), dtype=bool), fits)
-    return parameters[serves[:, _EARLIER]].select(earlier.items["item"]), calibration
+    fitted = fit_scales(split_scales(scores, responses.index, table, None), populations, weights, options, prior)
+    calibration = fitted.calibration(np.zeros(len(later.items), dtype=bool), serves[:, _LATER], is_later_population)
+    return fitted.parameters[serves[:, _EARLIER]].select(earlier.items["item"]), calibration

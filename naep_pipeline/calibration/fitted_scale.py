@@ -1,18 +1,23 @@
-"""From the engine's fit of one scale to item parameters and populations on the reported metric, with their errors."""
+"""From the engine's fits to item parameters and populations on the reported metric, with their errors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from naep_pipeline._core.compiled import Booleans, Floats
-from naep_pipeline.calibration.checks import check_parameter_count
+from naep_pipeline.calibration.errors import Errors
 from naep_pipeline.calibration.inputs import Populations, ScaleItems
+from naep_pipeline.calibration.metric_error import about_the_whole
 from naep_pipeline.calibration.options import CalibrationOptions
-from naep_pipeline.calibration.result import ScaleFit
+from naep_pipeline.calibration.result import Calibration, ScaleFit
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.latent import Fit, NormalGroups
-from naep_pipeline.latent.information import information_matrix
 from naep_pipeline.latent.populations.groups import moments
 
-_STUDENTS_A_PARAMETER = 40  # with fewer, the cross-product of scores overstates the errors
 _NUDGE = 1e-6
 
 
@@ -31,6 +36,7 @@ class FittedScale:
         (self._subtest,), self._groups = fit.model.subtests, fit.model.population
         self._point, self._estimated = np.concatenate(fit.model.parts), items.unknowns().estimated
         self._share = np.bincount(populations.codes, fit.model.weights) / fit.model.weights.sum()
+        self.n_populations = len(self._share)
         self._standardise = not is_anchored and (len(self._share) > 1 or options.distribution == "multinomial")
         labels = items.names, [items.scale] * len(items.names), [model.name for model in items.models]
         self._item_labels = tuple(np.array(each, dtype=object) for each in labels)
@@ -45,11 +51,14 @@ class FittedScale:
             return found
         return ItemParameters.concatenate([found[~items.is_fixed], items.fixed]).select(items.names)
 
-    def summary(self, entries: Booleans | None = None, populations: Booleans | slice = slice(None)) -> ScaleFit:
-        """The fit, with the errors of these entries and the distributions of these populations; by default, all."""
-        is_reported = self._reported_cells()
-        if entries is not None:
-            is_reported[~entries] = False
+    def summary(
+        self, covariance: Floats | None, entries: Booleans, populations: Booleans, n_correlations: int
+    ) -> ScaleFit:
+        """The fit, with the errors of these entries and the distributions of these populations.
+
+        covariance: of the engine's free parameters; n_correlations: those between scales that count as its own.
+        """
+        is_reported = self._reported_cells() & entries[:, None]
         names = np.array(["a", "b", "c", "d", *(f"d{v + 1}" for v in range(self.items.max_score.max()))], dtype=object)
         rows, columns = np.nonzero(is_reported)
         slope, intercept = self._metric(self._groups)
@@ -60,13 +69,25 @@ class FittedScale:
             grid=slope * self._groups.grid.axis + intercept,
             density=self._groups.density[populations],
             n=int(np.count_nonzero(self._subtest.likelihood.n_responses)),
-            n_parameters=len(self._point) + len(self._share) * n_shape_parameters,
+            n_parameters=len(self._point) + len(self._share) * n_shape_parameters + n_correlations,
             iterations=self._fit.iterations,
             log_likelihood=self._fit.log_likelihood,
             trace=np.array(self._fit.trace),
             estimated=np.column_stack([self.items.names[rows], names[columns]]),
-            covariance=self._covariance(is_reported) if self._options.standard_errors and len(rows) else None,
+            covariance=self._reported(covariance, is_reported) if covariance is not None and len(rows) else None,
         )
+
+    def metric_derivatives(self, fit: ScaleFit, populations: Booleans) -> Floats:
+        """Of these populations' reported means and log SDs, by the engine's of all populations.
+
+        Where no item is fixed, the populations themselves define the origin and any unit that the slopes leave free.
+        """
+        in_reported_units = np.diag(np.tile([self._metric(self._groups)[0], 1.0], len(populations)))[
+            populations.repeat(2)
+        ]
+        if self.items.fixed is not None:
+            return in_reported_units
+        return about_the_whole(fit, unit=bool(self._estimated.slope.all())) @ in_reported_units
 
     def _reported_cells(self) -> Booleans:
         """Which of each entry's a, b, c, d and steps were estimated."""
@@ -90,18 +111,69 @@ class FittedScale:
             return parameters
         return parameters.transform(*self._metric(self._groups.at(point[parameter_map.n_parameters :])))
 
-    def _covariance(self, is_reported: Booleans) -> Floats:
-        """By the delta method, with students as independent. Unequal weights count as Kish's effective sample."""
+    def _reported(self, covariance: Floats, is_reported: Booleans) -> Floats:
+        """The covariance of the reported parameters, by the delta method."""
 
         def reported(point: Floats) -> Floats:
             found = self._parameters_at(point)
             return np.column_stack([found.a, found.b, found.c, found.d, found.steps])[is_reported]
 
-        check_parameter_count(len(self._point))
-        model, identity = self._fit.model, np.eye(len(self._point))
-        weights = model.weights[self._subtest.likelihood.n_responses > 0]
-        information = information_matrix(model, observed=len(weights) < _STUDENTS_A_PARAMETER * len(identity))
-        nudged = np.array([reported(self._point + _NUDGE * unit) for unit in identity])
+        nudged = np.array([reported(self._point + _NUDGE * unit) for unit in np.eye(len(self._point))])
         jacobian = (nudged - reported(self._point)) / _NUDGE
-        design_effect = (weights @ weights) / weights.sum()
-        return jacobian.T @ np.linalg.solve(information + 1e-9 * identity, jacobian) * design_effect
+        return jacobian.T @ covariance @ jacobian
+
+
+@dataclass(frozen=True, eq=False)
+class FittedScales:
+    """All the scales, with the engine's `errors` of each, if any, and the `correlation` of a joint fit.
+
+    from_items: a row and a column for each scale, population, and mean or log SD; see `Errors`.
+    """
+
+    scales: Sequence[FittedScale]
+    errors: Sequence[Floats | None]
+    from_items: Floats | None
+    correlation: Floats | None
+
+    @classmethod
+    def joint(cls, scales: Sequence[FittedScale], errors: Errors | None, correlation: Floats) -> Self:
+        """Of one fit."""
+        if errors is None:
+            return cls(scales, [None] * len(scales), None, correlation)
+        return cls(scales, errors.by_scale, errors.from_items, correlation)
+
+    @classmethod
+    def separate(cls, fits: Sequence[tuple[FittedScale, Errors | None]]) -> Self:
+        """Of a fit for each scale. Their errors count as independent."""
+        scales, errors = zip(*fits, strict=True)
+        known = [each.from_items for each in errors if each]
+        from_items = block_diag(*(each.from_items if each else 0 * known[0] for each in errors)) if known else None
+        return cls(scales, [each and each.by_scale[0] for each in errors], from_items, None)
+
+    @cached_property
+    def parameters(self) -> ItemParameters:
+        """Of every entry, in the order of the item table."""
+        if len(self.scales) == 1:
+            return self.scales[0].parameters()
+        in_table_order = np.concatenate([scale.items.rows for scale in self.scales]).argsort()
+        return ItemParameters.concatenate([scale.parameters() for scale in self.scales])[in_table_order]
+
+    def calibration(
+        self, is_fixed: Booleans, entries: Booleans | None = None, populations: Booleans | None = None
+    ) -> Calibration:
+        """Of these entries and populations; by default, all."""
+        parameters = self.parameters if entries is None else self.parameters[entries]
+        entries = np.ones(len(parameters), dtype=bool) if entries is None else entries
+        populations = np.ones(self.scales[0].n_populations, dtype=bool) if populations is None else populations
+        is_joint, fits, derivatives = self.correlation is not None, {}, []
+        for k, (scale, covariance) in enumerate(zip(self.scales, self.errors, strict=True)):
+            fit = fits[scale.items.scale] = scale.summary(
+                covariance, entries[scale.items.rows], populations, k * is_joint
+            )
+            if self.from_items is not None:
+                derivatives.append(scale.metric_derivatives(fit, populations))
+        metric_covariance = None
+        if self.from_items is not None:
+            to_reported = block_diag(*derivatives)
+            metric_covariance = to_reported @ self.from_items @ to_reported.T
+        return Calibration(parameters, is_fixed, fits, self.correlation, metric_covariance)

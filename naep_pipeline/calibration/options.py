@@ -13,13 +13,13 @@ _REPLACED_BY_NORMAL = {"logit_guessing": ["guessing_weight"], "logit_ceiling": [
 
 
 class PriorOptions(Options):
-    """Each pair is a mean and an SD. The defaults are BILOG's, with its optional prior on b switched on."""
+    """Each pair is a mean and an SD. An estimated prior takes its centre from the items themselves."""
 
-    log_slope: _Normal | Literal["none"] = Field(
-        default=(0.0, 0.5), description="Mean and SD of the normal prior on ln a, with D = 1.7."
+    log_slope: _Normal | Literal["estimated", "none"] = Field(
+        default="estimated", description="Mean and SD of the normal prior on ln a, with D = 1.7."
     )
-    difficulty: _Normal | Literal["none"] = Field(
-        default=(0.0, 2.0), description="Mean and SD of the normal prior on b."
+    difficulty: _Normal | Literal["estimated", "none"] = Field(
+        default="estimated", description="Mean and SD of the normal prior on b."
     )
     guessing_weight: float = Field(
         default=20.0, ge=0, description="Weight of a beta prior on c, whose mode is 1 / options."
@@ -45,6 +45,10 @@ class PriorOptions(Options):
             for key in beta_keys
             if getattr(self, normal)
         }
+
+
+NamedPriors = Literal["estimated", "bilog", "none"]
+BILOG = PriorOptions(log_slope=(0.0, 0.5), difficulty=(0.0, 2.0))  # with its optional prior on b switched on
 
 
 class InformativePriorOptions(Options):
@@ -90,9 +94,7 @@ class CalibrationOptions(Options):
     unanchored: list[str] = Field(
         default_factory=list, description="Scales meant to have a slope and intercept but no fixed item."
     )
-    priors: Literal["bilog", "none"] | PriorOptions = Field(
-        default="bilog", description="The priors on item parameters."
-    )
+    priors: NamedPriors | PriorOptions = Field(default="estimated", description="The priors on item parameters.")
     informative: InformativePriorOptions | None = Field(
         default=None, description="Priors from an item pool or from predictions."
     )
@@ -102,7 +104,12 @@ class CalibrationOptions(Options):
     distribution: Literal["normal", "multinomial"] = Field(
         default="normal", description="The shape of each ability distribution."
     )
-    standard_errors: bool = Field(default=True, description="Whether to estimate the parameters' covariance.")
+    subscales: Literal["joint", "separate"] = Field(
+        default="joint", description="Whether subscales are calibrated together or, as in NAEP, one by one."
+    )
+    standard_errors: bool = Field(
+        default=True, description="Whether to estimate the parameters' errors, which the plausible values then carry."
+    )
     D: PositiveFloat = Field(default=1.7, description="The scaling constant of the estimated items.")
     nodes: Annotated[int, Field(ge=15, le=1001)] | None = Field(
         default=None, description="Quadrature points. By default, as many as the longest test needs."
@@ -111,6 +118,11 @@ class CalibrationOptions(Options):
         default=1e-4, gt=0, le=1e-2, description="The largest remaining distance of a coefficient from the optimum."
     )
     max_iterations: int = Field(default=3000, ge=1, description="A fit that has not converged by then stops the run.")
+
+    @property
+    def is_joint(self) -> bool:
+        """Whether subscales are calibrated together. A multinomial distribution is of one subscale."""
+        return self.subscales == "joint" and self.distribution == "normal"
 
     def _idle_keys(self) -> dict[str, str]:
         return {} if self.fixed else {"unanchored": "no items are fixed"}

@@ -1,15 +1,16 @@
 """The priors that a calibration's options ask for, as the arrays that the engine reads."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from naep_pipeline._core.compiled import Booleans, Floats
+from naep_pipeline._core.compiled import Booleans, Floats, Integers
 from naep_pipeline._core.errors import InputError
-from naep_pipeline.calibration.options import PriorOptions
+from naep_pipeline.calibration.options import BILOG, NamedPriors, PriorOptions
 from naep_pipeline.items.cells import NAEP_D
+from naep_pipeline.items.pooled_priors import USUAL_SLOPE_SD, PooledPriors
 from naep_pipeline.items.priors import DIFFICULTY, LOG_SLOPE, LOGIT_CEILING, LOGIT_GUESSING, ItemPriors
 from naep_pipeline.items.unknowns import USUAL_GUESSING, Unknowns
 
@@ -47,29 +48,42 @@ class NormalPrior:
 
 
 def item_priors(
-    stated: Literal["bilog", "none"] | PriorOptions,
+    stated: NamedPriors | PriorOptions,
     informative: NormalPrior | None,
     names: NDArray[Any],
     n_options: Floats,
     unknowns: Unknowns,
     n_responses: Floats,
-) -> ItemPriors:
-    """The `stated` priors, but for what `informative` replaces. `n_options` counts each item's choices, if any."""
+    sets: Integers,
+) -> ItemPriors | PooledPriors:
+    """The `stated` priors, but for what `informative` replaces.
+
+    n_options: each item's number of choices, if any; sets: of like items, which share any estimated centres.
+    """
     priors, estimated = ItemPriors.flat(len(names)), unknowns.estimated
     is_free = np.zeros(priors.mean.shape, dtype=bool)
     is_free[:, LOG_SLOPE], is_free[:, DIFFICULTY] = estimated.slope, estimated.difficulty
     is_free[:, LOGIT_GUESSING], is_free[:, LOGIT_CEILING] = estimated.guessing, estimated.ceiling
+    is_pooled = np.zeros(is_free.shape, dtype=bool)
     if stated != "none":
-        _fill_stated(priors, stated if isinstance(stated, PriorOptions) else PriorOptions(), is_free, n_options)
+        stated = stated if isinstance(stated, PriorOptions) else BILOG if stated == "bilog" else PriorOptions()
+        _fill_stated(priors, stated, is_free, n_options)
         priors.precision[unknowns.repeats_a_slope, LOG_SLOPE, LOG_SLOPE] = 0
         priors.limit_weight[:] *= n_responses
+        for term, prior in ((LOG_SLOPE, stated.log_slope), (DIFFICULTY, stated.difficulty)):
+            is_pooled[:, term] = (prior == "estimated") & (priors.precision[:, term, term] > 0)
     if informative is not None:
-        _fill_informative(priors, informative, names, is_free)
+        is_pooled &= ~_fill_informative(priors, informative, names, is_free)
     for term in (LOGIT_GUESSING, LOGIT_CEILING):
         has_no_prior = (priors.beta[:, term].sum(axis=1) == 0) & (priors.precision[:, term, term] == 0)
         priors.beta[has_no_prior, term] = _BARRIER
     priors.beta[~is_free] = 0
-    return priors
+    return PooledPriors(priors, np.where(is_pooled, sets[:, None], -1)) if is_pooled.any() else priors
+
+
+def as_stated(priors: ItemPriors | PooledPriors) -> ItemPriors:
+    """Before any centre is estimated."""
+    return priors.stated if isinstance(priors, PooledPriors) else priors
 
 
 def starting_guessing(priors: ItemPriors) -> Floats:
@@ -80,10 +94,10 @@ def starting_guessing(priors: ItemPriors) -> Floats:
 
 def _fill_stated(priors: ItemPriors, stated: PriorOptions, is_free: Booleans, n_options: Floats) -> None:
     normals = {
-        LOG_SLOPE: stated.log_slope,
+        LOG_SLOPE: (0.0, USUAL_SLOPE_SD) if stated.log_slope == "estimated" else stated.log_slope,
         LOGIT_GUESSING: stated.logit_guessing,
         LOGIT_CEILING: stated.logit_ceiling,
-        DIFFICULTY: stated.difficulty,
+        DIFFICULTY: BILOG.difficulty if stated.difficulty == "estimated" else stated.difficulty,
     }
     for term, normal in normals.items():
         if isinstance(normal, tuple):
@@ -100,8 +114,9 @@ def _fill_stated(priors: ItemPriors, stated: PriorOptions, is_free: Booleans, n_
         priors.beta[:, LOGIT_CEILING] = stated.ceiling_weight * np.array([stated.ceiling, 1 - stated.ceiling])
 
 
-def _fill_informative(priors: ItemPriors, informative: NormalPrior, names: NDArray[Any], is_free: Booleans) -> None:
-    terms = np.array([LOG_SLOPE, DIFFICULTY, LOGIT_GUESSING])
+def _fill_informative(priors: ItemPriors, informative: NormalPrior, names: NDArray[Any], is_free: Booleans) -> Booleans:
+    """Return which terms of which items it has replaced."""
+    terms, is_replaced = np.array([LOG_SLOPE, DIFFICULTY, LOGIT_GUESSING]), np.zeros(is_free.shape, dtype=bool)
     rows = {name: row for row, name in enumerate(informative.names)}
     centres, covariances = informative.mean + np.array([np.log(informative.D), 0, 0]), informative.covariances
     for j in np.flatnonzero(np.array([name in rows for name in names]) & is_free.any(axis=1)):
@@ -109,7 +124,8 @@ def _fill_informative(priors: ItemPriors, informative: NormalPrior, names: NDArr
         used = is_free[j, terms] & np.isfinite(centres[row])
         priors.mean[j, terms[used]] = centres[row, used]
         priors.precision[j][np.ix_(terms[used], terms[used])] = _inverse(covariances[row][np.ix_(used, used)])
-        priors.beta[j, terms[used]] = 0
+        priors.beta[j, terms[used]], is_replaced[j, terms[used]] = 0, True
+    return is_replaced
 
 
 def _inverse(covariance: Floats) -> Floats:

@@ -52,11 +52,18 @@ class Calibration(Summarised):
         Which of them were held.
     fits : dict of ScaleFit
         By scale.
+    correlation : ndarray or None
+        Between the scales within populations, where they were calibrated together.
+    metric_covariance : ndarray or None
+        What the items' errors do to the populations. It has a row and a column for each scale, within that for each
+        population, and within that for the mean and the log SD. None without standard errors.
     """
 
     parameters: ItemParameters
     is_fixed: Booleans
     fits: dict[str, ScaleFit]
+    correlation: Floats | None = None
+    metric_covariance: Floats | None = None
 
     @cached_property
     def table(self) -> pd.DataFrame:

@@ -16,6 +16,7 @@ _REASONS = (
     "unrelated",
     "locally dependent",
     "drift",
+    "weak link",
     "DIF",
     "misfit",
     "often omitted",
@@ -31,12 +32,17 @@ class _Finding(NamedTuple):
 
 
 def attention_list(
-    tables: Mapping[str, pd.DataFrame], options: DiagnosticOptions, anchors: pd.DataFrame | None, computed: pd.DataFrame
+    tables: Mapping[str, pd.DataFrame],
+    options: DiagnosticOptions,
+    anchors: pd.DataFrame | None,
+    computed: pd.DataFrame,
+    links: pd.DataFrame,
 ) -> pd.DataFrame:
     """`item, scale, reason, detail`, the gravest reasons first. Each limit leaves room for sampling error."""
     findings = [
         *_classical(tables["item_statistics"], tables.get("distractors"), options),
         *_computed(computed),
+        *_weakly_linking(links),
         *_dependent(tables["local_dependence"], options),
         *_misfit(tables["item_fit"], options),
         *(_differential(tables["dif"]) if "dif" in tables else ()),
@@ -90,6 +96,17 @@ def _better_options(distractors: pd.DataFrame) -> dict[str, str]:
 def _computed(table: pd.DataFrame) -> Iterator[_Finding]:
     for row in table.itertuples():
         yield _Finding(row.item, "computed", f"follows from {row.parts}; keep it or them")
+
+
+def _weakly_linking(links: pd.DataFrame) -> Iterator[_Finding]:
+    """A weak link is listed once, under the first of its items."""
+    for row in links.to_dict("records"):
+        if row["weak"]:
+            others = f"with {len(row['items']) - 1} more, ties" if len(row["items"]) > 1 else "alone ties"
+            doubt = f"its mean uncertain by {row['shift_error']:.2f} SD and its SD by {row['stretch_error']:.0%}"
+            yield _Finding(
+                row["items"][0], "weak link", f"{others} {row['population']} to {row['linked_to']}, leaving {doubt}"
+            )
 
 
 def _dependent(table: pd.DataFrame, options: DiagnosticOptions) -> Iterator[_Finding]:

@@ -8,6 +8,8 @@ import pandas as pd
 
 from naep_pipeline._core.errors import InputError
 from naep_pipeline.calibration import Calibration
+from naep_pipeline.calibration.joint import cavities
+from naep_pipeline.calibration.links import population_links
 from naep_pipeline.data import Assessment
 from naep_pipeline.diagnostics import classical, fit
 from naep_pipeline.diagnostics.attention import attention_list
@@ -18,6 +20,7 @@ from naep_pipeline.diagnostics.margins import m2
 from naep_pipeline.diagnostics.options import DiagnosticOptions
 from naep_pipeline.diagnostics.publishing import Minimums
 from naep_pipeline.diagnostics.summed_scores import s_x2
+from naep_pipeline.latent import Grid, Subtest
 from naep_pipeline.latent.likelihood import Likelihood, score_matrix
 from naep_pipeline.parallel import map_threads, threads
 
@@ -86,11 +89,14 @@ def diagnose(
     if len(suspect) and len(chosen := classical.distractors(takers, assessment, suspect)):
         tables["distractors"] = chosen
 
-    attention = attention_list(tables, options, anchors, computed_items(takers, pairs().within_booklets(), names))
+    computed, links = computed_items(takers, pairs().within_booklets(), names), _links(scales, calibration)
+    attention = attention_list(tables, options, anchors, computed, links)
+    if len(links):
+        tables["population_links"] = links.assign(items=links["items"].map(len))
     drawn = (
         names
         if options.curves
-        else attention["item"][~attention["reason"].str.startswith("often")].unique()[:_MOST_CURVES]
+        else attention["item"][~attention["reason"].str.startswith(("often", "weak"))].unique()[:_MOST_CURVES]
     )
     if curves := [row for name in drawn for row in fit.item_curves(*places[name], minimums)]:
         tables["item_curves"] = pd.DataFrame(curves, columns=["item", "score", "theta", "n", "observed", "fitted"])
@@ -113,15 +119,32 @@ def _evidence(assessment: Assessment, calibration: Calibration) -> list[fit.Scal
     parameters, scores = calibration.parameters.select(names), score_matrix(assessment.calibration_responses, names)
     is_fixed = pd.Index(names).isin(calibration.parameters.names[calibration.is_fixed])
 
-    def gather(scale: str) -> fit.ScaleEvidence:
-        on_scale, known = parameters.scales == scale, pd.Index(calibration.fits[scale].populations)
-        group = known.get_indexer(labels.categories)[labels.codes] * (len(known) > 1)
-        if (group < 0).any():
-            raise InputError(f"The calibration has no population {labels[group.argmin()]}. Calibrate by jurisdiction.")
-        items = parameters[on_scale]
-        likelihood = Likelihood.pack(scores[on_scale], items.max_score, items.names, assessment.students.index)
-        return fit.ScaleEvidence.gather(
-            likelihood, items, is_fixed[on_scale], calibration.fits[scale], assessment.sample, group
-        )
+    known = pd.Index(next(iter(calibration.fits.values())).populations)
+    group = known.get_indexer(labels.categories)[labels.codes] * (len(known) > 1)
+    if (group < 0).any():
+        raise InputError(f"The calibration has no population {labels[group.argmin()]}. Calibrate by jurisdiction.")
+    by_scale = parameters.by_scale()
 
-    return map_threads(gather, dict.fromkeys(parameters.scales))
+    def packed(scale: str) -> Subtest:
+        items, students = by_scale[scale], assessment.students.index
+        likelihood = Likelihood.pack(scores[parameters.scales == scale], items.max_score, items.names, students)
+        return Subtest(likelihood, items.coefficients, Grid(calibration.fits[scale].grid))
+
+    subtests = dict(zip(by_scale, map_threads(packed, by_scale), strict=True))
+    given_others = {} if calibration.correlation is None else cavities(calibration, subtests, group)
+
+    def gather(scale: str) -> fit.ScaleEvidence:
+        fitted = by_scale[scale], is_fixed[parameters.scales == scale], calibration.fits[scale]
+        return fit.ScaleEvidence.gather(subtests[scale], *fitted, assessment.sample, group, given_others.get(scale))
+
+    return map_threads(gather, by_scale)
+
+
+def _links(scales: list[fit.ScaleEvidence], calibration: Calibration) -> pd.DataFrame:
+    took = {
+        name: row
+        for each in scales
+        for name, row in zip(each.items.names, each.counts.sum(axis=(2, 3)).T > 0, strict=True)
+    }
+    nobody = np.zeros(len(scales[0].members), dtype=bool)
+    return population_links(calibration, np.array([took.get(name, nobody) for name in calibration.parameters.names]))

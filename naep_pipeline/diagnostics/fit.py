@@ -13,8 +13,9 @@ from naep_pipeline.data import ALL, Sample
 from naep_pipeline.diagnostics.publishing import FEWEST_RESPONSES, Minimums, clustering_effect
 from naep_pipeline.items import MODELS, ItemParameters
 from naep_pipeline.items.unknowns import Unknowns
-from naep_pipeline.latent import Grid, Likelihood, Subtest
+from naep_pipeline.latent import Subtest
 from naep_pipeline.latent.posteriors.grid import GridPrior, item_counts_of, student_posteriors
+from naep_pipeline.parallel import chunks
 
 _MOST_BANDS = 12
 _STUDENTS_A_PIECE = 4_000
@@ -43,23 +44,23 @@ class ScaleEvidence:
     @classmethod
     def gather(
         cls,
-        likelihood: Likelihood,
+        subtest: Subtest,
         items: ItemParameters,
         is_fixed: Booleans,
         fit: ScaleFit,
         sample: Sample,
         group: Integers,
+        cavity: GridPrior | None,
     ) -> Self:
-        """By one E-step under the calibration. `group` is each student's population in `fit`."""
-        subtest, prior = Subtest(likelihood, items.coefficients, Grid(fit.grid)), GridPrior(fit.density, group)
-        members = [np.flatnonzero(group == g) for g in range(len(fit.populations))]
-        counts = item_counts_of(subtest, prior, sample.weight, members)
+        """By one E-step under the calibration.
 
-        at_nodes = np.vstack([items.expected_scores(fit.grid), fit.grid, fit.grid**2])
-        posterior_means = np.empty((len(at_nodes), len(group)), dtype=np.float32)
-        for rows, posterior in student_posteriors(subtest, prior, _STUDENTS_A_PIECE):
-            posterior_means[:, rows] = at_nodes @ posterior.T
-        expected_scores, (theta, theta_squared) = posterior_means[:-2], posterior_means[-2:]
+        group: each student's population in `fit`; cavity: their priors given the other scales, in a joint calibration.
+        """
+        likelihood, of_population = subtest.likelihood, GridPrior(fit.density, group)
+        prior, members = cavity or of_population, [np.flatnonzero(group == g) for g in range(len(fit.populations))]
+        counts = item_counts_of(subtest, prior, sample.weight, members)
+        expected_scores = _posterior_means(subtest, prior, items.expected_scores(fit.grid))
+        theta, theta_squared = _posterior_means(subtest, of_population, np.array([fit.grid, fit.grid**2]))
         residuals = np.subtract(likelihood.scores, expected_scores, out=expected_scores)
         for row in residuals:
             row[:] = np.fmax(row, 0) + np.fmin(row, 0)  # NaN to 0, with no branch
@@ -76,6 +77,14 @@ class ScaleEvidence:
     def unknowns(self) -> Unknowns:
         """What the calibration estimated of the items."""
         return Unknowns([MODELS[name] for name in self.items.models], self.items.max_score, self.is_fixed)
+
+
+def _posterior_means(subtest: Subtest, prior: GridPrior, at_nodes: Floats) -> Floats:
+    """`(n_functions, n_students)`, of functions of θ."""
+    posteriors, means = student_posteriors(subtest, prior), np.empty((len(at_nodes), len(prior.group)), np.float32)
+    for rows in chunks(len(prior.group), _STUDENTS_A_PIECE):
+        means[:, rows] = at_nodes @ posteriors(rows).T
+    return means
 
 
 def item_fit(evidence: ScaleEvidence, minimums: Minimums) -> pd.DataFrame:
@@ -154,7 +163,7 @@ def information_curve(evidence: ScaleEvidence) -> pd.DataFrame:
 
 
 def information_criteria(evidence: ScaleEvidence) -> dict[str, object]:
-    """A scale's row of `model_fit`. The reliability is the share of θ's variance that the posterior means have."""
+    """A scale's row of `model_fit`. The reliability is the share of θ's variance that its own items explain."""
     fit = evidence.fit
     return {
         "scale": evidence.items.scales[0],

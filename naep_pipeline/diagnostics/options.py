@@ -6,6 +6,7 @@ from pydantic import Field, field_validator
 
 from naep_pipeline._core.options import Options
 from naep_pipeline.calibration import PriorOptions
+from naep_pipeline.calibration.options import NamedPriors
 from naep_pipeline.items import model_named
 
 
@@ -15,9 +16,7 @@ class Alternative(Options):
     models: dict[str, str] = Field(
         default_factory=dict, description="The item models to replace, each with its replacement."
     )
-    priors: Literal["bilog", "none"] | PriorOptions | None = Field(
-        default=None, description="Other priors on item parameters."
-    )
+    priors: NamedPriors | PriorOptions | None = Field(default=None, description="Other priors on item parameters.")
     distribution: Literal["normal", "multinomial"] | None = Field(
         default=None, description="Another shape of ability distribution."
     )

@@ -1,7 +1,7 @@
 """Calibrate or link, impute, and scale."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from naep_pipeline.data import Assessment
 from naep_pipeline.fitting.options import FitOptions
 from naep_pipeline.fitting.warm_start import WarmStart
 from naep_pipeline.imputation import Imputation, PlausibleValues, impute, to_reporting_scale
+from naep_pipeline.imputation.item_error import with_item_error
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.parallel import threads
 from naep_pipeline.trend import EarlierYear, YearLink, link_year
@@ -111,6 +112,7 @@ def fit_assessment(
         )
         calibration = link.calibration
 
+    scales = link.scales if link else options.scales
     if assessment.supplied_values:
         theta = assessment.supplied_values
     elif start is not None:
@@ -120,11 +122,12 @@ def fit_assessment(
         calibration = calibration or run_stage(
             "calibration", lambda _: calibrate_assessment(assessment, options.calibration, fixed=fixed)
         )
-        imputation = run_stage("imputation", partial(_impute, assessment, options, calibration.parameters))
+        matched = [name for name, scale in scales.items() if scale.sd]
+        imputation = run_stage("imputation", partial(_impute_with_error, assessment, options, calibration, matched))
         imputation = imputation.of_model(assessment.students.columns, options.conditioning, options.key_terms)
         theta = imputation.theta
 
-    values = to_reporting_scale(theta, link.scales if link else options.scales, assessment.sample.weight)
+    values = to_reporting_scale(theta, scales, assessment.sample.weight)
     return AssessmentFit(assessment, options, calibration, imputation, values, link)
 
 
@@ -134,6 +137,15 @@ def _impute(
     model, draws = options.conditioning, options.plausible_values
     return impute(
         assessment, parameters, model, draws, key_terms=options.key_terms, seed=options.seed, progress=progress
+    )
+
+
+def _impute_with_error(
+    assessment: Assessment, options: FitOptions, calibration: Calibration, matched: list[str], progress: Progress | None
+) -> Imputation:
+    found = _impute(assessment, options, calibration.parameters, progress)
+    return replace(
+        found, theta=with_item_error(found.theta, assessment.jurisdiction, calibration, matched, options.seed)
     )
 
 

@@ -7,7 +7,7 @@ estimates whatever is free in it.
 Space           `Grid`, from `choose_grid`: one for each subscale, or a few dense dimensions
 Likelihood      `Likelihood`, the packed responses
 Parameter map   `Entries` and `ParameterMap`: fixed, shared, group-specific or loading on several dimensions
-Population      `NormalGroups`, `MultinomialGroups` or `Regression`
+Population      `NormalGroups`, `MultinomialGroups`, `CorrelatedGroups` or `Regression`
 Posterior       `OnGrid`; or `ByMoments`, with `ExpectationPropagation`, `Laplace` or `GaussHermite`
 ==============  ================================================================================================
 """
@@ -16,6 +16,7 @@ from naep_pipeline.latent.driver import Fit, fit_by_em
 from naep_pipeline.latent.likelihood import Likelihood
 from naep_pipeline.latent.model import LatentModel, Subtest
 from naep_pipeline.latent.parameter_map import Entries, ParameterMap
+from naep_pipeline.latent.populations.correlated import CorrelatedGroups
 from naep_pipeline.latent.populations.groups import MultinomialGroups, NormalGroups
 from naep_pipeline.latent.populations.regression import Regression
 from naep_pipeline.latent.posteriors.expectation_propagation import ExpectationPropagation
@@ -26,6 +27,7 @@ from naep_pipeline.latent.space import Grid, choose_grid
 
 __all__ = [
     "ByMoments",
+    "CorrelatedGroups",
     "Entries",
     "ExpectationPropagation",
     "Fit",

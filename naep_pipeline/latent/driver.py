@@ -7,7 +7,7 @@ import numpy as np
 
 from naep_pipeline._core.acceleration import Update, find_fixed_point
 from naep_pipeline._core.compiled import Floats
-from naep_pipeline.latent.expansion import ParameterExpansion
+from naep_pipeline.latent.expansion import expansion_step
 from naep_pipeline.latent.model import AnyPopulation, LatentModel
 
 _ROUNDING_SLACK = 1e-10  # of the log posterior, for each student and item
@@ -80,7 +80,8 @@ def fit_by_em(model: LatentModel[AnyPopulation], *, tolerance: float, max_iterat
     """
     em, climbs = _EM(model), model.population.climbs
     n_items = sum(len(subtest.likelihood.scores) for subtest in model.subtests)
-    slack = _ROUNDING_SLACK * len(model.weights) * n_items if climbs else _LENGTHENING_SLACK
+    rounding = len(model.weights) * (_ROUNDING_SLACK * n_items + model.posterior.rounding)
+    slack = rounding if climbs else _LENGTHENING_SLACK
     point, iterations = np.concatenate(model.parts), 0
     trace: tuple[float, ...] = ()
     goal = tolerance if climbs else max(tolerance, _ROUGH_TOLERANCE)
@@ -101,7 +102,7 @@ class _EM(Generic[AnyPopulation]):
     """One step at a time. It keeps the model, the E-step and the M-step of the latest point."""
 
     def __init__(self, model: LatentModel[AnyPopulation]) -> None:
-        self.model, self.expansion = model, ParameterExpansion.of(model)
+        self.model = model
         self.expectations: Any = None
         self.population_step: Any = None
 
@@ -118,14 +119,12 @@ class _EM(Generic[AnyPopulation]):
         self.expectations = model.expect()
         self.population_step = model.population.step(self.expectations, self.population_step)
         log_posterior = self.expectations.log_likelihood + self.population_step.log_prior
-        population_change, item_changes = self.population_step.change, []
-        estimated = (subtest for subtest in model.subtests if subtest.is_estimated)
+        estimated = [subtest for subtest in model.subtests if subtest.is_estimated]
+        scores, changes = [], []
         for subtest, counts in zip(estimated, self.expectations.item_counts, strict=True):
             log_prior, score, information = subtest.parameter_map.terms(subtest.coefficients, subtest.curves, counts)
-            change = subtest.parameter_map.scoring_step(score, information)
-            if self.expansion:
-                of_items, of_population = self.expansion.step(model, score, self.population_step.score)
-                change, population_change = change + of_items, population_change + of_population
-            item_changes.append(subtest.parameter_map.point(change))
+            changes.append(subtest.parameter_map.point(subtest.parameter_map.scoring_step(score, information)))
+            scores.append(score)
             log_posterior += log_prior
-        return np.concatenate([*item_changes, population_change]), log_posterior
+        step = np.concatenate([*changes, self.population_step.change])
+        return step + expansion_step(model, scores, self.population_step), log_posterior

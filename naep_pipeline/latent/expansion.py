@@ -4,47 +4,37 @@ The data say nothing of the origin and the unit of θ. Only the reference group 
 slowest in those directions.
 """
 
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from naep_pipeline._core.compiled import Floats
-from naep_pipeline.latent.model import LatentModel
-from naep_pipeline.latent.populations.groups import NormalGroups
+from naep_pipeline.latent.model import LatentModel, MetricStep, PopulationStep
 
 _LONGEST_SHIFT, _LONGEST_STRETCH = 0.5, 0.3
 
 
-@dataclass(frozen=True, eq=False)
-class ParameterExpansion:
-    """Each array has the shift of every dimension, and then its stretch. A `variance` is 0 where items hold it."""
+def expansion_step(model: LatentModel[Any], item_scores: list[Floats], population: PopulationStep) -> Floats | float:
+    """The change of all free parameters. It is 0 in the directions that items hold, and not a reference group.
 
-    variance: Floats
-    longest: Floats
-
-    @classmethod
-    def of(cls, model: LatentModel[Any]) -> Self | None:
-        """None unless the model has normal groups, of which one sets the metric."""
-        groups = model.population
-        if not isinstance(groups, NormalGroups) or groups.is_free.all():
-            return None
-        (subtest,), count = model.subtests, groups.grid.n_dimensions
-        is_held = ~groups.is_free[:, : 2 * count]
-        sizes = np.bincount(groups.group, model.weights * (subtest.likelihood.n_responses > 0), len(is_held))
-        of_students = sizes @ is_held * np.repeat([1, 2], count)
-        information = of_students + np.repeat(subtest.parameter_map.priors.metric_information, count)
-        variance = np.divide(1, information, out=np.zeros(2 * count), where=is_held.any(axis=0))
-        return cls(variance, np.repeat([_LONGEST_SHIFT, _LONGEST_STRETCH], count))
-
-    def step(
-        self, model: LatentModel[Any], item_score: Floats, population_score: Floats
-    ) -> tuple[Floats, Floats | float]:
-        """The changes of the items' coefficients, and of the population's free parameters."""
-        of_items = model.subtests[0].coefficients.metric_directions().reshape(len(self.variance), -1)
-        score = of_items @ item_score.ravel()
-        of_groups = model.population.metric_directions() if len(population_score) else None
-        if of_groups is not None:
-            score += of_groups @ population_score
-        amounts = np.minimum(np.maximum(score * self.variance, -self.longest), self.longest)
-        return (amounts @ of_items).reshape(item_score.shape), 0.0 if of_groups is None else amounts @ of_groups
+    item_scores: of each subtest that is estimated, by its coefficients.
+    """
+    if not isinstance(population, MetricStep) or not item_scores:
+        return 0.0
+    count = len(population.information) // 2
+    score, information = population.directions @ population.score, population.information.copy()
+    is_held, of_items, first, scores = information.diagonal() > 0, [], 0, iter(item_scores)
+    for subtest in model.subtests:
+        dimensions = np.arange(first, first := first + subtest.grid.n_dimensions)
+        if subtest.is_estimated:
+            own, directions = np.append(dimensions, count + dimensions), subtest.coefficients.metric_directions()
+            score[own] += directions.reshape(len(own), -1) @ next(scores).ravel()
+            information[own, own] += np.repeat(subtest.parameter_map.priors.metric_information, len(dimensions))
+            of_items.append((subtest.parameter_map, own, directions.reshape(len(own), -1)))
+    amounts = np.zeros(2 * count)
+    amounts[is_held] = np.linalg.solve(information[is_held][:, is_held], score[is_held])
+    amounts /= max(
+        1.0, np.abs(amounts[:count]).max() / _LONGEST_SHIFT, np.abs(amounts[count:]).max() / _LONGEST_STRETCH
+    )
+    changes = [parameter_map.point(amounts[own] @ directions) for parameter_map, own, directions in of_items]
+    return np.concatenate([*changes, amounts @ population.directions])

@@ -1,148 +1,125 @@
-"""The information about a model's free parameters, for a fit on one grid. Students count as independent."""
+"""The information about the free parameters of a calibration. Students count as independent."""
 
-import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from naep_pipeline._core.compiled import Floats, Integers, kernel
-from naep_pipeline.items.coefficients import SMALLEST_PROBABILITY
+from naep_pipeline._core.compiled import Floats, Integers
+from naep_pipeline.items.pooled_priors import PooledPriors
 from naep_pipeline.items.unknowns import HELD
-from naep_pipeline.latent.model import LatentModel
+from naep_pipeline.latent.linear_response import correlated_products
+from naep_pipeline.latent.model import LatentModel, Subtest
+from naep_pipeline.latent.parameter_map import ParameterMap
 from naep_pipeline.latent.populations.groups import NormalGroups
-from naep_pipeline.latent.posteriors.grid import student_posteriors
+from naep_pipeline.latent.posteriors.grid import GridExpectations, student_posteriors
+from naep_pipeline.latent.score_products import ScoreProducts, polynomial_weights
+from naep_pipeline.parallel import chunks
 
 _STUDENTS_A_PIECE = 2_500
 _NUDGE = 1e-6
 
 
-def information_matrix(model: LatentModel[NormalGroups], *, observed: bool) -> Floats:
+def information_matrix(model: LatentModel[Any], *, observed: bool, held_groups: bool = False) -> Floats:
     """The cross-product of the students' score vectors, or the observed information; each with the prior's curvature.
 
-    The observed information is the complete data's, less the posterior covariance of the score (Louis, 1982). That
-    covariance is a sum of cross-products, one for each orthogonal polynomial of the student's posterior.
+    The observed information is the complete data's, less the posterior covariance of the score (Louis, 1982).
 
     Parameters
     ----------
     model : LatentModel
-        At its estimates.
+        At its estimates, with `NormalGroups` or `CorrelatedGroups`.
     observed : bool
-        Whether to give the observed information, which is slower, better in a small sample, and for one dimension.
+        Whether to give the observed information, which is slower, and better in a small sample. It needs one dimension
+        a subtest.
+    held_groups : bool
+        Whether to keep the rows of the groups' values that are not free.
 
     Returns
     -------
     ndarray
-        A row and a column for each free parameter, in the order of `model.parts`.
+        A row and a column for each free parameter, in the order of `model.parts`. For `CorrelatedGroups`, the last
+        are of the correlations themselves.
     """
-    (subtest,), groups = model.subtests, model.population
-    # Every free coefficient has a position of its own at first, even where it is the same parameter as another.
-    is_free = subtest.parameter_map.is_free
-    n_coefficients = np.count_nonzero(is_free)
-    item_position, group_position = np.full(is_free.shape, HELD), np.full(groups.is_free.shape, HELD)
-    item_position[is_free] = np.arange(n_coefficients)
-    group_position[groups.is_free] = n_coefficients + np.arange(len(groups.point))
+    if observed and model.subtests[0].grid.n_dimensions > 1:
+        raise ValueError("The observed information needs one dimension a subtest.")
+    groups, expectations = model.population, model.expect()
+    n_correlations = len(groups.point) - np.count_nonzero(groups.is_free)
+    products = ScoreProducts(model.subtests, groups.values.size + n_correlations)
+    of_students = _grid_products if isinstance(groups, NormalGroups) else correlated_products
+    lower = of_students(model, expectations, products, observed)
+    information = (np.tril(lower) + np.tril(lower, -1).T) * (-1 if observed else 1)
 
-    information = _score_products(model, item_position, group_position, observed)
-    if observed:
-        information *= -1
-        item_blocks, group_blocks = _complete_data_information(model)
-    else:
-        item_blocks = subtest.parameter_map.priors.terms(subtest.coefficients).information
-        group_blocks = np.zeros((*groups.values.shape, groups.values.shape[1]))
-    for position, block in zip([*item_position, *group_position], [*item_blocks, *group_blocks], strict=True):
-        free = position != HELD
-        information[np.ix_(position[free], position[free])] += block[np.ix_(free, free)]
+    counts, parameters, first = iter(expectations.item_counts), [], 0
+    for subtest, position in zip(model.subtests, products.positions, strict=True):
+        if subtest.is_estimated:
+            _add_item_curvature(information, subtest, position, next(counts) if observed else None)
+            parameters.append(first + subtest.parameter_map.numbers[position != HELD])
+            first += subtest.parameter_map.n_parameters
+    is_kept = np.append(groups.is_free | held_groups, np.ones(n_correlations, dtype=bool))
+    parameter = np.concatenate([*parameters, np.where(is_kept, first + np.arange(len(is_kept)), HELD)])
 
-    of_groups = subtest.parameter_map.n_parameters + np.arange(len(groups.point))
-    parameter = np.concatenate([subtest.parameter_map.numbers[is_free], of_groups])
-    order = parameter.argsort(kind="stable")
-    first = np.unique(parameter[order], return_index=True)[1]
-    for axis in (0, 1):
-        information = np.add.reduceat(information.take(order, axis), first, axis)
+    order = parameter.argsort(kind="stable")[np.count_nonzero(parameter == HELD) :]
+    starts = np.unique(parameter[order], return_index=True)[1]
+    information = information[np.ix_(order, order)]
+    for axis in (0, 1) if len(starts) < len(order) else ():  # coefficients that are one parameter
+        information = np.add.reduceat(information, starts, axis)
     return (information + information.T) / 2
 
 
-def _score_products(
-    model: LatentModel[NormalGroups], item_position: Integers, group_position: Integers, observed: bool
+def _grid_products(
+    model: LatentModel[NormalGroups], expectations: GridExpectations, products: ScoreProducts, observed: bool
 ) -> Floats:
-    """The weighted sum over students of the square of their score's posterior mean, or of its posterior covariance."""
+    """The sum of the squares of the scores' posterior means; or of their covariances, less the groups' curvature."""
     (subtest,), groups = model.subtests, model.population
-    probability, gradient = subtest.curves
-    log_gradients = gradient / np.maximum(probability, SMALLEST_PROBABILITY)[:, None], groups.log_density_gradient()
-    products = np.zeros((1 + max(item_position.max(), group_position.max()),) * 2)
+    posteriors, gradient = student_posteriors(subtest, groups.prior()), groups.log_density_gradient()
     degree = int(np.clip(50 / np.sqrt(1 + np.median(subtest.likelihood.n_responses)), 2, 14))  # long tests need few
-    for rows, posterior in student_posteriors(subtest, groups.prior(), _STUDENTS_A_PIECE):
-        students = np.ascontiguousarray(subtest.likelihood.scores[:, rows].T), model.weights[rows], groups.group[rows]
-        for node_weights in _polynomials(posterior, subtest.grid.nodes, degree) if observed else [posterior]:
-            _add_products(*students, node_weights, *log_gradients, item_position, group_position, products)
-    return products + np.tril(products, -1).T
-
-
-def _polynomials(posterior: Floats, nodes: Floats, degree: int) -> Floats:
-    """`(degree, n_students, n_nodes)`: each posterior times its orthonormal polynomials, from the linear one up."""
-    (theta,) = nodes  # more dimensions would take too many
-    root, centred = np.sqrt(posterior), theta - (posterior @ theta)[:, None]
-    powers = np.stack([root, *[centred] * degree], axis=2).cumprod(axis=2)
-    return np.ascontiguousarray(np.linalg.qr(powers).Q.transpose(2, 0, 1)[1:] * root)
-
-
-def _complete_data_information(model: LatentModel[NormalGroups]) -> tuple[Floats, Floats]:
-    """Each entry's and each group's curvature, with the expected counts held."""
-    (subtest,), groups, expectations = model.subtests, model.population, model.expect()
-
-    def item_score(values: Floats) -> Floats:
-        coefficients = subtest.coefficients.with_values(values)
-        curves = coefficients.curves(subtest.grid.nodes, gradients=True)
-        return subtest.parameter_map.terms(coefficients, curves, *expectations.item_counts).score
+    total, position = (
+        np.zeros((products.size, products.size)),
+        np.arange(groups.values.size).reshape(gradient.shape[:2]),
+    )
+    of_groups = np.zeros((*gradient.shape[:2], gradient.shape[1]))
+    for rows in chunks(len(model.weights), _STUDENTS_A_PIECE):
+        weights, group = model.weights[rows] * (subtest.likelihood.n_responses[rows] > 0), groups.group[rows]
+        posterior = posteriors(rows)
+        node_weights = polynomial_weights(posterior, subtest.grid.axis, degree) if observed else posterior[:, None]
+        terms, identity = gradient[group] @ node_weights.mT, np.eye(node_weights.shape[1])
+        products.add(
+            total, rows, weights, node_weights[None], np.tile(identity, (len(group), 1, 1)), terms, position[group]
+        )
+        np.add.at(of_groups, group, weights[:, None, None] * terms @ terms.mT)
 
     def group_score(values: Floats) -> Floats:
         return np.einsum("gvq,gq->gv", groups.with_values(values).log_density_gradient(), expectations.group_counts)
 
-    def curvature(score: Callable[[Floats], Floats], at: Floats) -> Floats:
-        nudges = _NUDGE * np.eye(at.shape[1])
-        return np.stack([score(at - nudge) - score(at + nudge) for nudge in nudges], axis=1) / (2 * _NUDGE)
+    position += products.n_coefficients
+    total[position[:, :, None], position[:, None]] = of_groups - (
+        _curvature(group_score, groups.values) if observed else 0
+    )
+    return total
 
-    return curvature(item_score, subtest.coefficients.values), curvature(group_score, groups.values)
+
+def _add_item_curvature(information: Floats, subtest: Subtest, position: Integers, counts: Floats | None) -> None:
+    """The prior's and, given the expected counts, the complete data's."""
+    priors, items, is_free = subtest.parameter_map.priors, subtest.coefficients, position != HELD
+    held = priors.with_centres_held(items) if isinstance(priors, PooledPriors) else priors
+    with_centres_held, of_prior = ParameterMap(subtest.parameter_map.numbers, held), held.terms(items).information
+
+    def item_score(values: Floats) -> Floats:
+        assert counts is not None
+        moved = items.with_values(values)
+        return with_centres_held.terms(moved, moved.curves(subtest.grid.nodes, gradients=True), counts).score
+
+    blocks = of_prior if counts is None else _curvature(item_score, items.values)
+    is_pair = is_free[:, :, None] & is_free[:, None]
+    rows, columns = np.broadcast_arrays(position[:, :, None], position[:, None])
+    information[rows[is_pair], columns[is_pair]] += blocks[is_pair]
+    if isinstance(priors, PooledPriors):
+        directions = priors.centre_directions(items)[:, is_free]
+        information[np.ix_(position[is_free], position[is_free])] -= directions.T @ directions
 
 
-@kernel
-def _add_products(
-    scores: Floats,
-    weights: Floats,
-    group: Integers,
-    node_weights: Floats,
-    item_gradient: Floats,
-    group_gradient: Floats,
-    item_position: Integers,
-    group_position: Integers,
-    products: Floats,
-) -> None:
-    """Fill the lower triangle, touching only the parameters of each student's own items and group."""
-    n_nodes = node_weights.shape[1]
-    value, position = np.empty(len(products)), np.empty(len(products), dtype=np.uint32)
-    for i in range(len(scores)):
-        count = 0
-        for j in range(scores.shape[1]):
-            if math.isnan(scores[i, j]):
-                continue
-            below = min(int(scores[i, j]), item_gradient.shape[2] - 2)
-            credit = scores[i, j] - below
-            for u in range(item_position.shape[1]):
-                if item_position[j, u] != HELD:
-                    total = 0.0
-                    for q in range(n_nodes):
-                        lower, upper = item_gradient[j, u, below, q], item_gradient[j, u, below + 1, q]
-                        total += node_weights[i, q] * ((1 - credit) * lower + credit * upper)
-                    value[count], position[count] = total, item_position[j, u]
-                    count += 1
-        for u in range(group_position.shape[1]):
-            if group_position[group[i], u] != HELD:
-                total = 0.0
-                for q in range(n_nodes):
-                    total += node_weights[i, q] * group_gradient[group[i], u, q]
-                value[count], position[count] = total, group_position[group[i], u]
-                count += 1
-        for u in range(count):
-            weighted = weights[i] * value[u]
-            for v in range(u + 1):
-                products[position[u], position[v]] += weighted * value[v]
+def _curvature(score: Callable[[Floats], Floats], at: Floats) -> Floats:
+    """Of each row by itself, where no row's score depends on another row."""
+    nudges = _NUDGE * np.eye(at.shape[1])
+    return np.stack([score(at - nudge) - score(at + nudge) for nudge in nudges], axis=1) / (2 * _NUDGE)

@@ -68,6 +68,20 @@ class PopulationStep:
     log_prior: float
 
 
+@dataclass(frozen=True, eq=False)
+class MetricStep(PopulationStep):
+    """The M-step of a population whose reference group holds the metric, with what parameter expansion needs.
+
+    The metric's directions are the shift of every dimension, and then its stretch.
+    score: the gradient by the free parameters; directions: how those move in each direction of the metric.
+    information: the reference group's, about the directions; 0 in the rows of those that it does not hold.
+    """
+
+    score: Floats
+    directions: Floats
+    information: Floats
+
+
 class Population(ABC):
     """A distribution of θ for each student, and the M-step of its parameters. It is never changed in place."""
 
@@ -95,6 +109,9 @@ class Population(ABC):
 class Posterior(ABC):
     """A way of integrating over θ."""
 
+    rounding: ClassVar[float] = 0.0
+    """The noise in a student's log-likelihood, beyond that of double precision."""
+
     @abstractmethod
     def expect(self, subtests: Sequence[Subtest], prior: Any, weights: Floats) -> Expectations:
         """The E-step."""
@@ -114,7 +131,7 @@ class LatentModel(Generic[AnyPopulation]):
     subtests : sequence of Subtest
         Their dimensions, in order, are the population's.
     population : Population
-        `NormalGroups` and `MultinomialGroups` go with the posterior `OnGrid`, and `Regression` with `ByMoments`.
+        `NormalGroups` and `MultinomialGroups` go with the posterior `OnGrid`, and the others with `ByMoments`.
     posterior : Posterior
         How θ is integrated out.
     weights : ndarray

@@ -10,6 +10,7 @@ import numpy as np
 
 from naep_pipeline._core.compiled import Booleans, Floats, Integers, kernel
 from naep_pipeline.items.coefficients import Coefficients, Curves
+from naep_pipeline.items.pooled_priors import PooledPriors
 from naep_pipeline.items.priors import ItemPriors, PriorTerms
 from naep_pipeline.items.unknowns import HELD
 
@@ -59,11 +60,11 @@ class ParameterMap:
     ----------
     numbers : ndarray
         `(n_entries, n_coefficients)`: `HELD`, or the number of the free parameter that the coefficient is.
-    priors : ItemPriors, optional
+    priors : ItemPriors or PooledPriors, optional
         None gives maximum likelihood.
     """
 
-    def __init__(self, numbers: Integers, priors: ItemPriors | None = None) -> None:
+    def __init__(self, numbers: Integers, priors: ItemPriors | PooledPriors | None = None) -> None:
         self.numbers, self.priors = numbers, priors or ItemPriors.flat(len(numbers))
         self.is_free = numbers != HELD
         self._cells = np.flatnonzero(self.is_free)

@@ -107,7 +107,8 @@ def _calibration_parts(calibration: Calibration) -> Parts:
         parts[f"grid/{number}.npy"] = fit.grid
         parts[f"density/{number}.npy"] = fit.density
         parts[f"covariance/{number}.npy"] = fit.covariance
-    return parts | {"fits.json": fits}
+    of_all = {"correlation.npy": calibration.correlation, "metric_covariance.npy": calibration.metric_covariance}
+    return parts | of_all | {"fits.json": fits}
 
 
 def _calibration(parts: Parts) -> Calibration:
@@ -131,7 +132,13 @@ def _calibration(parts: Parts) -> Calibration:
         )
         for number, fit in enumerate(parts["fits.json"], 1)
     }
-    return Calibration(parameters=items, is_fixed=table["fixed"].to_numpy(copy=True), fits=fits)
+    return Calibration(
+        parameters=items,
+        is_fixed=table["fixed"].to_numpy(copy=True),
+        fits=fits,
+        correlation=parts.get("correlation.npy"),
+        metric_covariance=parts.get("metric_covariance.npy"),
+    )
 
 
 def _imputation_parts(imputation: Imputation) -> Parts:

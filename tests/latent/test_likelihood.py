@@ -13,6 +13,7 @@ from naep_pipeline.items.unknowns import Unknowns
 from naep_pipeline.latent import Grid, Likelihood, OnGrid, ParameterMap, Subtest, choose_grid
 from naep_pipeline.latent.posteriors.grid import GridPrior, student_posteriors
 from naep_pipeline.latent.space import INTEGRATION, INTERPOLATION
+from naep_pipeline.parallel import chunks
 from tests.calibration.simulated import draw_items
 
 
@@ -40,7 +41,7 @@ def test_likelihoods_and_expected_counts_match_a_plain_e_step(seed, n_items, n, 
     np.testing.assert_allclose(found.item_counts[0], counts, atol=1e-9)
     np.testing.assert_allclose(found.group_counts, (np.eye(2)[group].T * counted) @ posterior, atol=1e-9)
     assert found.log_likelihood == pytest.approx(marginal @ counted, abs=1e-7)
-    pieces = [piece for _, piece in student_posteriors(subtest, prior, 100)]
+    pieces = [student_posteriors(subtest, prior)(rows) for rows in chunks(len(prior.group), 100)]
     np.testing.assert_allclose(np.vstack(pieces), posterior, atol=1e-9)
     by_pattern = likelihood.pattern_counts(posterior * weights[:, None], slice(None))
     np.testing.assert_allclose(likelihood.item_counts(by_pattern), counts, atol=1e-9)

@@ -1,27 +1,16 @@
 """A distribution of θ for each group of students, on the nodes of one grid (Bock and Zimowski, 1997)."""
 
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from naep_pipeline._core.compiled import Booleans, Floats, Integers
-from naep_pipeline.latent.model import Population, PopulationStep
+from naep_pipeline.latent.model import MetricStep, Population, PopulationStep
 from naep_pipeline.latent.posteriors.grid import GridExpectations, GridPrior
 from naep_pipeline.latent.space import Grid
 
 _LONGEST_STEP = 0.5
 _SMOOTHING = 0.01  # the share of each multinomial's weight that is lent by its prior
-
-
-@dataclass(frozen=True, eq=False)
-class NormalStep(PopulationStep):
-    """With the `score`, the log-likelihood's gradient by the free parameters."""
-
-    score: Floats
-
-
-_NO_STEP = NormalStep(np.zeros(0), 0.0, np.zeros(0))
 
 
 class NormalGroups(Population):
@@ -99,24 +88,20 @@ class NormalGroups(Population):
         gradient = np.concatenate([whitened / self.sd[:, :, None], whitened * self._standardised, *by_z], axis=1)
         return gradient - gradient @ self.density[:, :, None]
 
-    def step(self, expectations: GridExpectations, previous: object) -> NormalStep:
+    def step(self, expectations: GridExpectations, previous: object) -> PopulationStep:
         """One step of Fisher scoring on the expected counts at the nodes."""
-        if not self.is_free.any():
-            return _NO_STEP
-        counts, gradient = expectations.group_counts, self.log_density_gradient() * self.is_free[:, :, None]
-        score = gradient @ counts[:, :, None]
-        information = (gradient * (counts.sum(axis=1, keepdims=True) * self.density)[:, None]) @ gradient.mT
-        change = np.linalg.solve(information + 1e-9 * np.eye(score.shape[1]), score)
-        return NormalStep(change[self.is_free, 0].clip(-_LONGEST_STEP, _LONGEST_STEP), 0.0, score[self.is_free, 0])
-
-    def metric_directions(self) -> Floats:
-        """How the free values move as each dimension's θ is shifted, and as it is stretched."""
-        count = self.grid.n_dimensions
-        directions = np.zeros((2 * count, *self.values.shape))
-        for k in range(count):
-            directions[k, :, k] = directions[count + k, :, count + k] = 1
-            directions[count + k, :, k] = self.mean[:, k]
-        return directions[:, self.is_free]
+        counts, count = expectations.group_counts, self.grid.n_dimensions
+        sizes, score, change = counts.sum(axis=1), np.zeros(0), np.zeros(0)
+        if self.is_free.any():
+            gradient = self.log_density_gradient() * self.is_free[:, :, None]
+            by_group = gradient @ counts[:, :, None]
+            information = (gradient * (sizes[:, None] * self.density)[:, None]) @ gradient.mT
+            change = np.linalg.solve(information + 1e-9 * np.eye(by_group.shape[1]), by_group)[self.is_free, 0]
+            score, change = by_group[self.is_free, 0], change.clip(-_LONGEST_STEP, _LONGEST_STEP)
+        if self.is_free.all():
+            return PopulationStep(change, 0.0)
+        of_reference = np.diag(sizes @ ~self.is_free[:, : 2 * count] * np.repeat([1, 2], count))
+        return MetricStep(change, 0.0, score, metric_directions(self.mean, self.is_free), of_reference)
 
 
 class MultinomialGroups(Population):
@@ -166,6 +151,16 @@ class MultinomialGroups(Population):
         mean, sd = moments(self.grid.axis, self.density)
         non_normality = np.log(self.density) + ((self.grid.axis - mean[:, None]) / sd[:, None]) ** 2 / 2
         return NormalGroups(self.grid, self.group, np.column_stack([mean, np.log(sd)]), is_free, non_normality)
+
+
+def metric_directions(mean: Floats, is_free: Booleans) -> Floats:
+    """How the groups' free values, means and log SDs first, move as each dimension is shifted, and is stretched."""
+    count = mean.shape[1]
+    directions = np.zeros((2 * count, *is_free.shape))
+    for k in range(count):
+        directions[k, :, k] = directions[count + k, :, count + k] = 1
+        directions[count + k, :, k] = mean[:, k]
+    return directions[:, is_free]
 
 
 def moments(theta: Floats, density: Floats) -> tuple[Floats, Floats]:

@@ -23,10 +23,14 @@ _RESTORE_NARROWING, _RESTORE_WIDENING = -2, -1  # two sweeps that put the stored
 
 
 class ExpectationPropagation(MomentMethod):
-    """The sites start flat, and each EM step starts from those of the last."""
+    """The sites start flat, and each EM step starts from those of the last.
 
-    def __init__(self, grid: Grid, answered: Booleans) -> None:
+    Without `pair_corrections`, the moments give the exact gradient of the log-likelihood that it reports.
+    """
+
+    def __init__(self, grid: Grid, answered: Booleans, pair_corrections: bool = True) -> None:
         super().__init__(grid, answered)
+        self._pair_corrections = pair_corrections
         self._sites: Floats = np.zeros((2, *answered.shape))  # the precisions, and the shifts
 
     def load(self, table: Floats) -> None:
@@ -40,9 +44,14 @@ class ExpectationPropagation(MomentMethod):
         """Under these priors."""
         found, self._sites = Moments.empty(*prior.mean.shape), self._sites.copy()
         likelihoods, (precision, shift) = (self._table, self.answered, self.grid.origin, self.grid.spacing), self._sites
-        arguments = *likelihoods, *prior, precision, shift, *found
+        arguments = *likelihoods, *prior, self._pair_corrections, precision, shift, *found
         _propagate(*arguments)
         return found._replace(log_marginal=found.log_marginal + self._log_peak)
+
+    def stand_ins(self, prior: StudentPriors, moments: Moments) -> tuple[Floats, Floats]:
+        """The sites."""
+        precision, shift = self._sites
+        return precision, shift
 
 
 @kernel
@@ -55,6 +64,7 @@ def _propagate(
     prior_covariance: Floats,
     group: Integers,
     variance_factor: Floats,
+    pair_corrections: bool,
     site_precision: Floats,
     site_shift: Floats,
     mean: Floats,
@@ -125,7 +135,8 @@ def _propagate(
                 if height < 1e-200:
                     height, exponent = 1.0, exponent + math.log(height)
         log_marginal[i] = math.log(height) + exponent
-        _add_pair_corrections(i, skewness, kurtosis, work, mean, covariance)
+        if pair_corrections:
+            _add_pair_corrections(i, skewness, kurtosis, work, mean, covariance)
 
 
 @kernel

@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from naep_pipeline._core.compiled import Booleans, Floats, Integers
 from naep_pipeline.latent.model import Expectations, Posterior, Subtest
+from naep_pipeline.latent.posteriors.grid import GridPrior, item_counts_of
 from naep_pipeline.latent.space import Grid
 from naep_pipeline.parallel import chunks, map_threads
 
@@ -49,8 +50,8 @@ class Moments(NamedTuple):
         """Arrays to be filled in."""
         return cls(np.empty((n_students, n_scales)), np.empty((n_students, n_scales, n_scales)), np.empty(n_students))
 
-    def select(self, rows: slice) -> "Moments":
-        """Those of these students, uncopied."""
+    def select(self, rows: slice | Integers) -> "Moments":
+        """Those of these students; uncopied, for a slice."""
         return Moments(self.mean[rows], self.covariance[rows], self.log_marginal[rows])
 
 
@@ -91,6 +92,10 @@ class MomentMethod(ABC):
     def moments(self, prior: StudentPriors) -> Moments:
         """Under these priors."""
 
+    def stand_ins(self, prior: StudentPriors, moments: Moments) -> tuple[Floats, Floats]:
+        """The `normal_likelihoods` of the moments that it has just given."""
+        return normal_likelihoods(prior, moments)
+
 
 class LikelihoodTables:
     """Each student's log-likelihood on each subscale, or the like sum of `item_table`, made as it is needed."""
@@ -123,6 +128,8 @@ class ByMoments(Posterior):
         A `MomentMethod`, such as `ExpectationPropagation`. Each run of students gets one, in `pieces`.
     """
 
+    rounding: ClassVar[float] = 1e-6  # its tables are in single precision
+
     def __init__(self, subtests: Sequence[Subtest], method: Callable[[Grid, Booleans], MomentMethod]) -> None:
         self.answered = np.column_stack([subtest.likelihood.n_responses > 0 for subtest in subtests])
         runs = chunks(len(self.answered), STUDENTS_A_PIECE)
@@ -148,33 +155,31 @@ class ByMoments(Posterior):
         item_counts = self._item_counts(subtests, prior, moments, weights)
         return MomentExpectations(float(weights @ moments.log_marginal), item_counts, prior, moments)
 
+    def cavities(self, prior: StudentPriors, moments: Moments) -> tuple[Floats, Floats]:
+        """For each subscale, a normal of what the prior and the other subscales say of it, after the last E-step.
+
+        Times the subscale's own exact likelihood, it is the subscale's posterior. Returns the means and the
+        precisions, each `(n_scales, n_students)`.
+        """
+        parts = [method.stand_ins(prior.select(rows), moments.select(rows)) for rows, method in self.pieces]
+        own_precision, own_shift = np.concatenate(parts, axis=1)
+        variance = np.einsum("ikk->ik", moments.covariance)
+        precision = np.maximum(1 / variance - own_precision, _LEAST_CAVITY_PRECISION)
+        return ((moments.mean / variance - own_shift) / precision).T, precision.T
+
     def _item_counts(
         self, subtests: Sequence[Subtest], prior: StudentPriors, moments: Moments, weights: Floats
     ) -> list[Floats]:
-        """A subscale's posterior is its own exact likelihood, times a normal for the prior and the other subscales."""
         estimated = [k for k, subtest in enumerate(subtests) if subtest.is_estimated]
         if not estimated:
             return []
-        tables, theta = LikelihoodTables([subtests[k] for k in estimated], np.asarray), subtests[0].grid.axis
+        means, precisions = self.cavities(prior, moments)
 
-        def count(rows: slice) -> list[Floats]:
-            own = moments.select(rows)
-            precision, shift = normal_likelihoods(prior.select(rows), own)
-            variance = np.einsum("ikk->ik", own.covariance)
-            cavity_precision = np.maximum(1 / variance - precision, _LEAST_CAVITY_PRECISION)
-            cavity_shift, counts = own.mean / variance - shift, []
-            for k, posterior in zip(estimated, tables.of(rows), strict=True):
-                posterior += theta * (cavity_shift[:, [k]] - theta * cavity_precision[:, [k]] / 2)
-                posterior = np.exp(posterior - posterior.max(axis=1, keepdims=True))
-                posterior *= (weights[rows] / posterior.sum(axis=1))[:, None]
-                counts.append(subtests[k].likelihood.pattern_counts(posterior, rows))
-            return counts
+        def count(k: int) -> Floats:
+            cavity = GridPrior.of_normals(subtests[k].grid, means[k], precisions[k])
+            return item_counts_of(subtests[k], cavity, weights, [slice(None)])[0]
 
-        by_subtest = zip(*map_threads(count, [rows for rows, _ in self.pieces]), strict=True)
-        return [
-            subtests[k].likelihood.item_counts(np.sum(parts, axis=0))
-            for k, parts in zip(estimated, by_subtest, strict=True)
-        ]
+        return map_threads(count, estimated)
 
 
 def normal_likelihoods(

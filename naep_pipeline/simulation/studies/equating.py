@@ -14,6 +14,7 @@ from naep_pipeline._core.compiled import Floats
 from naep_pipeline._core.errors import InputError
 from naep_pipeline._core.options import Options
 from naep_pipeline.calibration import CalibrationOptions, calibrate
+from naep_pipeline.calibration.options import NamedPriors
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.linking.forms import form_constants
 from naep_pipeline.linking.options import METHODS, Method
@@ -37,7 +38,7 @@ class EquatingOptions(Options):
     route: Literal["chain", "simultaneous"] = Field(
         default="chain", description="Whether forms are linked in a chain or all at once."
     )
-    priors: Literal["bilog", "none"] = Field(default="bilog", description="The priors on item parameters.")
+    priors: NamedPriors = Field(default="estimated", description="The priors on item parameters.")
 
 
 def replicate(options: EquatingOptions, rng: np.random.Generator) -> pd.DataFrame:

@@ -1,0 +1,81 @@
+"""The covariance of a calibration's estimates, and how much of its populations' error comes from the items."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from naep_pipeline._core.compiled import Booleans, Floats
+from naep_pipeline.calibration.checks import check_parameter_count
+from naep_pipeline.latent import LatentModel
+from naep_pipeline.latent.information import information_matrix
+
+_STUDENTS_A_PARAMETER = 30  # with fewer, the cross-product of scores overstates the errors
+_RIDGE = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Errors:
+    """Of one fit, which may hold several scales. Students count as independent.
+
+    by_scale: the covariance of each scale's free item parameters, and then its populations' free means and log SDs.
+    from_items: the covariance that the items' errors give the populations, which they would not have if the items were
+    known. It has a row for each scale, within that for each population, and within that for the mean and the log SD.
+    """
+
+    by_scale: list[Floats]
+    from_items: Floats
+
+    @classmethod
+    def of(cls, model: LatentModel[Any]) -> Self:
+        """At the model's estimates. Unequal weights count as Kish's effective sample of each parameter's students."""
+        groups, sizes = model.population, [subtest.parameter_map.n_parameters for subtest in model.subtests]
+        n_items, count = sum(sizes), len(sizes)
+        check_parameter_count(n_items + len(groups.point))
+        is_free = np.ones(n_items + len(groups.point) + np.count_nonzero(~groups.is_free), dtype=bool)
+        position = n_items + np.arange(groups.values.size).reshape(-1, 2, count).transpose(2, 0, 1)
+        is_free[n_items : n_items + groups.values.size] = groups.is_free.ravel()
+
+        information, covariance = _information_and_inverse(model, is_free)
+        inflation = np.sqrt(_design_effects(model, len(is_free)))
+        covariance *= inflation[:, None]
+        covariance *= inflation
+        of_items, of_groups = slice(n_items), slice(n_items, None)
+        of_groups_alone = information[of_groups, of_groups] + _RIDGE * np.eye(len(is_free) - n_items)
+        response = np.linalg.solve(of_groups_alone, information[of_groups, of_items])[position.ravel() - n_items]
+        from_items = response @ covariance[of_items, of_items] @ response.T
+
+        item_positions = np.split(np.arange(n_items), np.cumsum(sizes)[:-1])
+        own = [
+            np.append(items, values[is_free[values]]) for items, values in zip(item_positions, position, strict=True)
+        ]
+        return cls([covariance[np.ix_(rows, rows)] for rows in own], from_items)
+
+
+def _information_and_inverse(model: LatentModel[Any], is_free: Booleans) -> tuple[Floats, Floats]:
+    """The inverse is of the free parameters' part, and 0 elsewhere."""
+    n_students = np.count_nonzero(sum(subtest.likelihood.n_responses for subtest in model.subtests))
+    free, covariance = np.ix_(is_free, is_free), np.zeros((len(is_free), len(is_free)))
+    is_small = n_students < _STUDENTS_A_PARAMETER * np.count_nonzero(is_free)
+    for observed in (True, False) if is_small else (False,):  # in a tiny sample, the observed one can be indefinite
+        information = information_matrix(model, observed=observed, held_groups=True)
+        covariance[free] = np.linalg.inv(information[free] + _RIDGE * np.eye(is_free.sum()))
+        if covariance.diagonal().min() >= 0:
+            break
+    return information, covariance
+
+
+def _design_effects(model: LatentModel[Any], n_parameters: int) -> Floats:
+    """`Σ w² / Σ w` over the students who bear on each parameter. The weights of all students average 1."""
+    groups, powers = model.population, np.array([model.weights**2, model.weights])
+    sums: list[Any] = []
+    for subtest in (subtest for subtest in model.subtests if subtest.is_estimated):
+        by_item = np.array([powers @ ~np.isnan(row) for row in subtest.likelihood.scores])
+        by_coefficient = np.broadcast_to(by_item[:, None], (*subtest.parameter_map.numbers.shape, 2))
+        sums.append(subtest.parameter_map.by_parameter(by_coefficient))
+    responded = sum(subtest.likelihood.n_responses for subtest in model.subtests) > 0
+    by_group = np.column_stack([np.bincount(groups.group, power * responded) for power in powers])
+    sums.append(by_group.repeat(groups.values.shape[1], axis=0))
+    sums.append(np.tile(by_group.sum(axis=0), (n_parameters - sum(map(len, sums)), 1)))  # the correlations
+    squares, total = np.concatenate(sums).T
+    return np.divide(squares, total, out=np.ones(n_parameters), where=total > 0)

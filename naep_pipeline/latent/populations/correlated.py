@@ -1,0 +1,215 @@
+"""A multivariate normal for each group of students, on subscales that are too many for one grid."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from naep_pipeline._core.compiled import Booleans, Floats, Integers
+from naep_pipeline.latent.model import MetricStep, Population, PopulationStep
+from naep_pipeline.latent.populations.groups import metric_directions
+from naep_pipeline.latent.posteriors.moments import MomentExpectations, Moments, StudentPriors
+
+_SD_BARRIER, _CORRELATION_BARRIER = 1.0, 0.25  # times each log SD and log|R|, which they keep from falling for ever
+_STEADYING = 2.0  # students' worth of information lent to each step, so that a tiny group cannot fling it
+_LONGEST_STEP = 0.5
+_DAMPING = 0.7
+
+
+class PriorScores(NamedTuple):
+    """The derivatives of each student's log marginal by their prior's mean.
+
+    score: (n_students, n_scales), `v = Σ⁻¹ (m - μ)`; information: (n_students, n_scales, n_scales), `Σ⁻¹ - Σ⁻¹ C Σ⁻¹`.
+    """
+
+    score: Floats
+    information: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class CorrelatedGroups(Population):
+    """Each group has means and SDs of its own, and all share the correlations R between subscales.
+
+    The M-step scores with the observed information, which keeps its pace where R is nearly singular.
+
+    Attributes
+    ----------
+    group : ndarray
+        Each student's, counted from 0.
+    weights : ndarray
+        The model's.
+    values : ndarray
+        A row for each group: its means, and its log SDs.
+    is_free : ndarray
+        Which of `values` are estimated. Those that are not must be one group's.
+    correlation_terms : ndarray
+        From `terms_of`.
+
+    References
+    ----------
+    Adams, Wilson and Wang (1997), Applied Psychological Measurement 21, 1-23.
+    """
+
+    group: Integers
+    weights: Floats
+    values: Floats
+    is_free: Booleans
+    correlation_terms: Floats
+
+    @staticmethod
+    def terms_of(correlation: Floats) -> Floats:
+        """A form that any extrapolation leaves valid: the rows of the Cholesky factor, relative to their diagonal."""
+        root = np.linalg.cholesky(correlation)
+        return np.arcsinh(root / root.diagonal()[:, None])[np.tri(len(root), k=-1, dtype=bool)]
+
+    @property
+    def n_scales(self) -> int:
+        """The number of dimensions."""
+        return self.values.shape[1] // 2
+
+    @cached_property
+    def correlation(self) -> Floats:
+        """R."""
+        rows = np.eye(self.n_scales)
+        rows[np.tri(self.n_scales, k=-1, dtype=bool)] = np.sinh(self.correlation_terms)
+        rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+        return rows @ rows.T
+
+    @cached_property
+    def covariances(self) -> Floats:
+        """`(n_groups, n_scales, n_scales)`."""
+        sd = np.exp(self.values[:, self.n_scales :])
+        return self.correlation * sd[:, :, None] * sd[:, None]
+
+    @property
+    def point(self) -> Floats:
+        """The free ones of `values`, and the `correlation_terms`."""
+        return np.append(self.values[self.is_free], self.correlation_terms)
+
+    def at(self, point: Floats) -> Self:
+        """The same groups with other free parameters."""
+        values = self.values.copy()
+        values[self.is_free], terms = np.split(point, [np.count_nonzero(self.is_free)])
+        return replace(self, values=values, correlation_terms=terms)
+
+    def prior(self) -> StudentPriors:
+        """Each student's normal."""
+        means = self.values[:, : self.n_scales].take(self.group, axis=0)
+        return StudentPriors(means, self.covariances, self.group, np.ones(len(self.group)))
+
+    def members(self) -> Iterator[Integers | slice]:
+        """Each group's rows."""
+        if len(self.values) == 1:
+            return iter([slice(None)])
+        return iter(np.split(self.group.argsort(kind="stable"), np.bincount(self.group).cumsum()[:-1]))
+
+    def prior_scores(self, g: int, moments: Moments) -> PriorScores:
+        """Of students of group g, from their posterior moments."""
+        precision, (n_students, count) = np.linalg.inv(self.covariances[g]), moments.mean.shape
+        missing = moments.covariance.reshape(n_students, -1) @ np.kron(precision, precision)
+        score = (moments.mean - self.values[g, :count]) @ precision
+        return PriorScores(score, precision - missing.reshape(-1, count, count))
+
+    def student_scores(self, g: int, moments: Moments) -> Floats:
+        """Each one's derivatives by the group's means and log SDs, and by the correlations."""
+        v, A = self.prior_scores(g, moments)
+        by_covariance = (v[:, :, None] * v[:, None] - A) / 2
+        return np.hstack([v, np.tensordot(by_covariance, self.covariance_derivatives(g), ((1, 2), (1, 2)))])
+
+    def covariance_derivatives(self, g: int) -> Floats:
+        """Of group g's covariance, by its log SDs and then by each correlation: `(n_terms, n_scales, n_scales)`."""
+        covariance, sd = self.covariances[g], np.exp(self.values[g, self.n_scales :])
+        halves = np.eye(self.n_scales)[:, :, None] * covariance
+        return np.concatenate([halves + halves.mT, self._pairs() * np.outer(sd, sd)])
+
+    def barrier_information(self) -> Floats:
+        """The curvature of the correlations' prior."""
+        whitened = np.linalg.solve(self.correlation, self._pairs())
+        return _CORRELATION_BARRIER * np.einsum("pkm,qmk->pq", whitened, whitened)
+
+    def step(self, expectations: MomentExpectations, previous: object) -> PopulationStep:
+        """Fisher scoring. Each group's equations are eliminated, which leaves a small system for the correlations."""
+        count, is_free = self.n_scales, self.is_free
+        by_group = [self._equations(g, rows, expectations.moments) for g, rows in enumerate(self.members())]
+        score, information = (np.array(part) for part in zip(*by_group, strict=True))
+        own, shared = slice(2 * count), slice(2 * count, None)
+        score[:, count : 2 * count] += _SD_BARRIER
+        own_information = information[:, own, own] + _STEADYING * np.eye(2 * count)
+
+        is_pair = is_free[:, :, None] & is_free[:, None]
+        cross = information[:, own, shared] * is_free[:, :, None]
+        sides = np.concatenate([(score[:, own] * is_free)[:, :, None], cross], axis=2)
+        solved = np.linalg.solve(np.where(is_pair, own_information, np.eye(2 * count)), sides)
+        eliminated = (cross.mT @ solved).sum(axis=0)
+        barrier_score = _CORRELATION_BARRIER * np.tensordot(self._pairs(), np.linalg.inv(self.correlation))
+        of_correlations = np.linalg.solve(
+            information[:, shared, shared].sum(axis=0) + self.barrier_information() - eliminated[:, 1:],
+            score[:, shared].sum(axis=0) + barrier_score - eliminated[:, 0],
+        )
+        of_correlations, terms = self._moved_correlation(_DAMPING * of_correlations)
+        of_groups = (_DAMPING * solved[:, :, 0] - solved[:, :, 1:] @ of_correlations).clip(
+            -_LONGEST_STEP, _LONGEST_STEP
+        )
+
+        change = np.append(of_groups[is_free], terms - self.correlation_terms)
+        log_sds = self.values[:, count:][is_free[:, count:]]
+        log_prior = _SD_BARRIER * log_sds.sum() + _CORRELATION_BARRIER * np.linalg.slogdet(self.correlation)[1]
+        if is_free.all():
+            return PopulationStep(change, log_prior)
+        directions = np.pad(metric_directions(self.values[:, :count], is_free), [(0, 0), (0, len(terms))])
+        free_score = np.pad(score[:, own][is_free], (0, len(terms)))
+        return MetricStep(change, log_prior, free_score, directions, self._metric_information(own_information))
+
+    def _pairs(self) -> Floats:
+        """R's derivatives by each correlation."""
+        first, second = np.eye(self.n_scales)[np.array(np.tri(self.n_scales, k=-1).nonzero())]
+        halves = first[:, :, None] * second[:, None]
+        return halves + halves.mT
+
+    def _equations(self, g: int, rows: Integers | slice, moments: Moments) -> tuple[Floats, Floats]:
+        """One group's score and Fisher information, of its means, its log SDs and the correlations."""
+        (v, A), weights, count = self.prior_scores(g, moments.select(rows)), self.weights[rows], self.n_scales
+        derivatives, flat = self.covariance_derivatives(g).reshape(-1, count**2), A.reshape(len(A), -1)
+        of_means = (weights @ flat).reshape(count, count)
+        score = np.append(weights @ v, derivatives @ ((v.T * weights) @ v - of_means).ravel() / 2)
+        information = np.zeros((len(score), len(score)))
+        information[:count, :count] = _positive(of_means)
+        information[count:, count:] = _positive(trace_products(flat, weights, derivatives) / 2)
+        return score, information
+
+    def _moved_correlation(self, change: Floats) -> tuple[Floats, Floats]:
+        """The change, shortened so that no variance falls by over 70% or grows by 150%; and the terms after it."""
+        matrix = np.tensordot(change, self._pairs(), 1)
+        relative = np.linalg.eigvals(np.linalg.solve(self.correlation, matrix)).real
+        damping = max(1.0, relative.min() / -0.7, relative.max() / 1.5)
+        return change / damping, self.terms_of(self.correlation + matrix / damping)
+
+    def _metric_information(self, observed: Floats) -> Floats:
+        """The reference group's: as if θ were seen, in so far as the items' own step makes up for the rest."""
+        reference, count = int((~self.is_free).any(axis=1).argmax()), self.n_scales
+        size, precision = self.weights @ (self.group == reference), np.linalg.inv(self.correlation)
+        complete = np.zeros((2 * count, 2 * count))
+        complete[:count, :count] = np.linalg.inv(self.covariances[reference])
+        complete[count:, count:] = np.eye(count) + precision * self.correlation
+        share, is_held = size / self.weights.sum(), ~self.is_free[reference]
+        variance = share * np.linalg.inv(size * complete) + (1 - share) * np.linalg.inv(observed[reference])
+        information = np.zeros(complete.shape)
+        information[np.ix_(is_held, is_held)] = np.linalg.inv(variance[np.ix_(is_held, is_held)])
+        return information
+
+
+def trace_products(information: Floats, weights: Floats, derivatives: Floats) -> Floats:
+    """`Σ_i w_i tr(A_i D_p A_i D_q)` for each p and q. Every matrix is symmetric, and comes flattened."""
+    count = round(information.shape[1] ** 0.5)
+    products = (
+        ((information.T * weights) @ information).reshape([count] * 4).transpose(1, 2, 0, 3).reshape(count**2, -1)
+    )
+    return derivatives @ products @ derivatives.T
+
+
+def _positive(matrix: Floats) -> Floats:
+    """In a small group, guessing can make the observed information negative in some direction."""
+    values, vectors = np.linalg.eigh(matrix)
+    return (vectors * np.abs(values)) @ vectors.T
