@@ -1,11 +1,13 @@
 """Sampling weights as the models take them."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from naep_pipeline._core.alignment import aligned
-from naep_pipeline._core.compiled import Floats
+from naep_pipeline._core.compiled import Booleans, Floats
 from naep_pipeline._core.errors import InputError
 
 
@@ -24,3 +26,13 @@ def relative_weights(weights: ArrayLike | None, students: pd.Index) -> Floats:
         row = wrong.argmax()
         raise InputError(f"The weight in row {row + 1} is {values[row]}. Weights must be finite, and 0 or more.")
     return values / values.mean()
+
+
+def weight_per_effective_student(weights: Floats, members: Iterable[Booleans]) -> Floats:
+    """`Σ w² / Σ w` within each set of students, or 1 for one without weight: their weight over Kish's effective size.
+
+    A weighted log-likelihood counts each effective student this many times, and a prior must count as often.
+    """
+    powers = np.array([weights**2, weights])
+    squares, total = np.array([powers @ is_member for is_member in members]).T
+    return np.divide(squares, total, out=np.ones(len(total)), where=total > 0)

@@ -32,7 +32,7 @@ def adapted(items: ScaleItems, fit: Fit[NormalGroups], is_informed: bool) -> Lat
     priors: ItemPriors | PooledPriors = stated
     if isinstance(parameter_map.priors, PooledPriors):
         terms = parameter_map.terms(subtest.coefficients, subtest.curves, *fit.expectations.item_counts)
-        pooled = PooledPriors(stated, parameter_map.priors.sets)
+        pooled = PooledPriors(stated, parameter_map.priors.sets, parameter_map.priors.weight)
         priors = pooled.with_estimated_spread(subtest.coefficients, terms.information, parameter_map.is_free)
     subtest = Subtest(
         subtest.likelihood, subtest.coefficients, subtest.grid, ParameterMap(parameter_map.numbers, priors)

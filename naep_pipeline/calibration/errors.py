@@ -4,14 +4,18 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from scipy.linalg import lapack
 
 from naep_pipeline._core.compiled import Booleans, Floats
+from naep_pipeline._core.weights import weight_per_effective_student
 from naep_pipeline.calibration.checks import check_parameter_count
 from naep_pipeline.latent import LatentModel
 from naep_pipeline.latent.information import information_matrix
+from naep_pipeline.latent.populations.correlated import positive
 
 _STUDENTS_A_PARAMETER = 30  # with fewer, the cross-product of scores overstates the errors
 _RIDGE = 1e-9
+_STEADYING = 1.0  # a student's worth of information, for a population that is too small to have any of its own
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +45,7 @@ class Errors:
         covariance *= inflation[:, None]
         covariance *= inflation
         of_items, of_groups = slice(n_items), slice(n_items, None)
-        of_groups_alone = information[of_groups, of_groups] + _RIDGE * np.eye(len(is_free) - n_items)
+        of_groups_alone = positive(information[of_groups, of_groups]) + _STEADYING * np.diag(inflation[of_groups] ** 2)
         response = np.linalg.solve(of_groups_alone, information[of_groups, of_items])[position.ravel() - n_items]
         from_items = response @ covariance[of_items, of_items] @ response.T
 
@@ -57,25 +61,22 @@ def _information_and_inverse(model: LatentModel[Any], is_free: Booleans) -> tupl
     n_students = np.count_nonzero(sum(subtest.likelihood.n_responses for subtest in model.subtests))
     free, covariance = np.ix_(is_free, is_free), np.zeros((len(is_free), len(is_free)))
     is_small = n_students < _STUDENTS_A_PARAMETER * np.count_nonzero(is_free)
-    for observed in (True, False) if is_small else (False,):  # in a tiny sample, the observed one can be indefinite
+    for observed in (True, False) if is_small else (False,):
         information = information_matrix(model, observed=observed, held_groups=True)
-        covariance[free] = np.linalg.inv(information[free] + _RIDGE * np.eye(is_free.sum()))
-        if covariance.diagonal().min() >= 0:
+        of_free = information[free] + _RIDGE * np.eye(is_free.sum())
+        if lapack.dpotrf(of_free)[1] == 0:  # in a tiny sample, the observed information can be indefinite
             break
+    covariance[free] = np.linalg.inv(of_free)
     return information, covariance
 
 
 def _design_effects(model: LatentModel[Any], n_parameters: int) -> Floats:
-    """`Σ w² / Σ w` over the students who bear on each parameter. The weights of all students average 1."""
-    groups, powers = model.population, np.array([model.weights**2, model.weights])
-    sums: list[Any] = []
+    """Over the students who bear on each parameter. The weights of all students average 1."""
+    groups, parts = model.population, []
     for subtest in (subtest for subtest in model.subtests if subtest.is_estimated):
-        by_item = np.array([powers @ ~np.isnan(row) for row in subtest.likelihood.scores])
-        by_coefficient = np.broadcast_to(by_item[:, None], (*subtest.parameter_map.numbers.shape, 2))
-        sums.append(subtest.parameter_map.by_parameter(by_coefficient))
-    responded = sum(subtest.likelihood.n_responses for subtest in model.subtests) > 0
-    by_group = np.column_stack([np.bincount(groups.group, power * responded) for power in powers])
-    sums.append(by_group.repeat(groups.values.shape[1], axis=0))
-    sums.append(np.tile(by_group.sum(axis=0), (n_parameters - sum(map(len, sums)), 1)))  # the correlations
-    squares, total = np.concatenate(sums).T
-    return np.divide(squares, total, out=np.ones(n_parameters), where=total > 0)
+        by_item = weight_per_effective_student(model.weights, (~np.isnan(row) for row in subtest.likelihood.scores))
+        parts.append(subtest.parameter_map.point(by_item.repeat(subtest.coefficients.values.shape[1])))
+    weights = model.weights * (sum(subtest.likelihood.n_responses for subtest in model.subtests) > 0)
+    by_group = weight_per_effective_student(weights, (groups.group == g for g in range(len(groups.values))))
+    of_all = np.concatenate([*parts, by_group.repeat(groups.values.shape[1])])
+    return np.pad(of_all, (0, n_parameters - len(of_all)), constant_values=weights @ weights / weights.sum())

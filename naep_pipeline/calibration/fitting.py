@@ -9,6 +9,7 @@ import numpy as np
 
 from naep_pipeline._core.compiled import Booleans, Floats, Integers
 from naep_pipeline._core.errors import ConvergenceError, InputError
+from naep_pipeline._core.weights import weight_per_effective_student
 from naep_pipeline.calibration.adaptation import adapted, may_adapt
 from naep_pipeline.calibration.checks import check_categories, check_populations_linked, populations_that_took
 from naep_pipeline.calibration.errors import Errors
@@ -95,7 +96,7 @@ class _Fitter:
             fit = self._run(model, first)
             if not (beyond := self._beyond_the_grid([items], [fit.model])):
                 break
-        else:
+        if beyond:
             raise beyond
         _require_convergence([items], fit)
         if self.options.distribution == "normal":
@@ -116,7 +117,7 @@ class _Fitter:
             fit = self._run(together(models, grid, self.start.correlation if self.start and is_alike else None))
             if not (beyond := self._beyond_the_grid(scales, margins(fit.model))):
                 break
-        else:
+        if beyond:
             raise beyond
         _require_convergence(scales, fit)
         return fit
@@ -148,7 +149,10 @@ class _Fitter:
                 )
 
         n_responses, sets = likelihood.counts.sum(axis=1), _like_items(items, took)
-        priors = item_priors(self.options.priors, self.prior, items.names, items.options, unknowns, n_responses, sets)
+        weight = weight_per_effective_student(self.weights, (~np.isnan(row) for row in items.scores))
+        priors = item_priors(
+            self.options.priors, self.prior, items.names, items.options, unknowns, n_responses, sets, weight
+        )
         check_categories(items, likelihood.counts, as_stated(priors))
         parameter_map = ParameterMap(unknowns.parameter_numbers(), priors)
         fixed = None if items.fixed is None else items.fixed.coefficients

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from naep_pipeline._core.compiled import Floats, Integers
+from naep_pipeline._core.weights import weight_per_effective_student
 from naep_pipeline.calibration.result import Calibration
 from naep_pipeline.latent import (
     ByMoments,
@@ -47,7 +48,8 @@ def together(
     if correlation is None:
         correlation = _STARTING_CORRELATION + (1 - _STARTING_CORRELATION) * np.eye(len(models))
     group, weights = models[0].population.group, models[0].weights
-    groups = CorrelatedGroups(group, weights, values, is_free, CorrelatedGroups.terms_of(correlation))
+    prior_weight = weight_per_effective_student(weights, (group == g for g in range(len(values))))
+    groups = CorrelatedGroups(group, weights, values, is_free, CorrelatedGroups.terms_of(correlation), prior_weight)
     posterior = _posterior(subtests)
     return LatentModel(subtests, groups, posterior, weights * posterior.answered.any(axis=1))
 

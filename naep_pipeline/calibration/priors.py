@@ -55,16 +55,18 @@ def item_priors(
     unknowns: Unknowns,
     n_responses: Floats,
     sets: Integers,
+    weight: Floats,
 ) -> ItemPriors | PooledPriors:
     """The `stated` priors, but for what `informative` replaces.
 
-    n_options: each item's number of choices, if any; sets: of like items, which share any estimated centres.
+    n_options: each item's number of choices, if any; sets: of like items, which share any estimated centres;
+    weight: how many times each item's priors count, but for BILOG's, which count once.
     """
     priors, estimated = ItemPriors.flat(len(names)), unknowns.estimated
     is_free = np.zeros(priors.mean.shape, dtype=bool)
     is_free[:, LOG_SLOPE], is_free[:, DIFFICULTY] = estimated.slope, estimated.difficulty
     is_free[:, LOGIT_GUESSING], is_free[:, LOGIT_CEILING] = estimated.guessing, estimated.ceiling
-    is_pooled = np.zeros(is_free.shape, dtype=bool)
+    is_pooled, weight = np.zeros(is_free.shape, dtype=bool), np.ones(len(names)) if stated == "bilog" else weight
     if stated != "none":
         stated = stated if isinstance(stated, PriorOptions) else BILOG if stated == "bilog" else PriorOptions()
         _fill_stated(priors, stated, is_free, n_options)
@@ -78,7 +80,9 @@ def item_priors(
         has_no_prior = (priors.beta[:, term].sum(axis=1) == 0) & (priors.precision[:, term, term] == 0)
         priors.beta[has_no_prior, term] = _BARRIER
     priors.beta[~is_free] = 0
-    return PooledPriors(priors, np.where(is_pooled, sets[:, None], -1)) if is_pooled.any() else priors
+    for part in (priors.precision, priors.beta, priors.limit_weight):
+        part.T[...] *= weight
+    return PooledPriors(priors, np.where(is_pooled, sets[:, None], -1), weight) if is_pooled.any() else priors
 
 
 def as_stated(priors: ItemPriors | PooledPriors) -> ItemPriors:

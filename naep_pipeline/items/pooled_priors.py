@@ -6,7 +6,8 @@ the same however the set's θ is shifted or stretched. With `ā = exp(μ_set)`:
 
     ln a_j ~ N(μ_set, σ²)        ā (b_j - β_set) ~ N(0, 2²)
 
-The sets' centres vary around a common one, which has a prior too. Together those weigh about as much as one item.
+The sets' centres vary around a common one, which has a prior too. That holds a lone item about as firmly as BILOG's
+prior does, and a set of n items about 1/n as firmly, since n items can tell where their centre lies.
 
 References
 ----------
@@ -24,7 +25,7 @@ from naep_pipeline.items.priors import DIFFICULTY, LOG_SLOPE, ItemPriors, PriorT
 
 USUAL_SLOPE_SD = 0.35  # σ, until it is estimated
 _USUAL_SLOPE_SD_DF = 4
-_SLOPE_CENTRE_SDS = 0.4, 0.5  # of a set's centre around the common one, and of that around the stated mean
+_SLOPE_CENTRE_SDS = 0.4, 0.5  # of a lone item's centre around the common one, and of that around the stated mean
 _DIFFICULTY_CENTRE_SDS = 2.0, 2.0
 _SPREAD_STEPS = 30
 
@@ -32,13 +33,15 @@ _SPREAD_STEPS = 30
 class _Centres:
     """One term's centres, as linear functions of the items' distances from their stated means.
 
-    sets: each item's, or -1; precision: of each item's prior around its centre.
+    sets: each item's, or -1; precision: of each item's prior around its centre; weight: as for `PooledPriors`.
     """
 
-    def __init__(self, sets: Integers, precision: Floats, sds: tuple[float, float]) -> None:
+    def __init__(self, sets: Integers, precision: Floats, weight: Floats, sds: tuple[float, float]) -> None:
         self.is_pooled, count = sets >= 0, sets.max() + 1
         self.design = np.column_stack([sets[:, None] == np.arange(count), self.is_pooled]).astype(float)
-        self.effect_precision, weighted = np.repeat(sds, [count, 1]) ** -2.0, self.design.T * precision
+        sizes, weighted = np.maximum(self.design.sum(axis=0), 1), self.design.T * precision
+        mean_weight = np.where(self.design.any(axis=0), weight @ self.design / sizes, 1)
+        self.effect_precision = mean_weight / np.append(sds[0] ** 2 * sizes[:-1], sds[1] ** 2)
         self.information = weighted @ self.design + np.diag(self.effect_precision)
         self.estimator = np.linalg.solve(self.information, weighted)
 
@@ -61,17 +64,21 @@ class PooledPriors:
         Where a centre is estimated, the mean is only where the common one is expected.
     sets : ndarray
         `(n_items, n_terms)`, the set that shares a centre of each term, counted from 0; or -1 for a prior as stated.
+    weight : ndarray
+        How many times each item's priors count in `stated`. Those of the centres count likewise.
     """
 
-    def __init__(self, stated: ItemPriors, sets: Integers) -> None:
-        self.stated, self.sets = stated, sets
+    def __init__(self, stated: ItemPriors, sets: Integers, weight: Floats) -> None:
+        self.stated, self.sets, self.weight = stated, sets, weight
         self._slopes, self._difficulties = (
-            _Centres(sets[:, term], stated.precision[:, term, term], sds)
+            _Centres(sets[:, term], stated.precision[:, term, term], weight, sds)
             for term, sds in ((LOG_SLOPE, _SLOPE_CENTRE_SDS), (DIFFICULTY, _DIFFICULTY_CENTRE_SDS))
         )
         is_stated = sets < 0
         rest = replace(stated, precision=stated.precision * is_stated[:, :, None])
-        of_centres = _DIFFICULTY_CENTRE_SDS[1] ** -2, _SLOPE_CENTRE_SDS[1] ** -2
+        of_centres = [
+            each.effect_precision[:-1] @ each.design[:, :-1].any(axis=0) for each in (self._difficulties, self._slopes)
+        ]
         self.metric_information = tuple(np.add(rest.metric_information, of_centres))
 
     def terms(self, items: Coefficients) -> PriorTerms:
@@ -117,8 +124,9 @@ class PooledPriors:
         blocks = np.where(is_free[:, :, None] & is_free[:, None], information, np.eye(is_free.shape[1]))[is_pooled]
         derivatives = slope.derivatives[is_pooled]
         variance = np.einsum("ju,juv,jv->j", derivatives, np.linalg.pinv(blocks, hermitian=True), derivatives)
-        of_prior = self.stated.precision[is_pooled, LOG_SLOPE, LOG_SLOPE]
-        of_data = np.maximum(1 / variance - of_prior, 1e-6)
+        weight = self.weight[is_pooled]
+        of_prior = self.stated.precision[is_pooled, LOG_SLOPE, LOG_SLOPE] / weight
+        of_data = np.maximum(1 / variance / weight - of_prior, 1e-6)
         unshrunk, sets = slope.residual[is_pooled] * (1 + of_prior / of_data), self.sets[is_pooled, LOG_SLOPE]
         df_left, spread = 1 - 1 / np.bincount(sets)[sets], USUAL_SLOPE_SD**2
         for _ in range(_SPREAD_STEPS):
@@ -126,8 +134,8 @@ class PooledPriors:
             squares = np.sum((reliability * unshrunk) ** 2) + _USUAL_SLOPE_SD_DF * USUAL_SLOPE_SD**2
             spread = squares / (reliability @ df_left + _USUAL_SLOPE_SD_DF)
         precision = self.stated.precision.copy()
-        precision[is_pooled, LOG_SLOPE, LOG_SLOPE] = 1 / spread
-        return type(self)(replace(self.stated, precision=precision), self.sets)
+        precision[is_pooled, LOG_SLOPE, LOG_SLOPE] = weight / spread
+        return type(self)(replace(self.stated, precision=precision), self.sets, self.weight)
 
     def _centred(self, slope: _Term, difficulty: _Term) -> ItemPriors:
         mean, precision = self.stated.mean.copy(), self.stated.precision.copy()

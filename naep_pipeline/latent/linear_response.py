@@ -60,8 +60,7 @@ def correlated_products(
 
     pieces = chunks(len(model.weights), _STUDENTS_A_PIECE)
     total = sum(map_threads(add_up, [pieces[first::_SHARES] for first in range(_SHARES)]), np.zeros(()))
-    last = products.n_coefficients + correlations
-    total[np.ix_(last, last)] += groups.barrier_information() * (-1 if observed else 1)
+    total[products.n_coefficients :, products.n_coefficients :] += groups.prior_information() * (-1 if observed else 1)
     return total
 
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from naep_pipeline import load_spec
-from naep_pipeline.calibration import CalibrationOptions, calibrate, fitted_scale
+from naep_pipeline.calibration import CalibrationOptions, calibrate, errors
 from naep_pipeline.items import MODELS
 from tests.calibration.simulated import mirt_case
 
@@ -38,11 +38,11 @@ def test_parameters_and_likelihood_match_mirt(model):
     [("observed", name) for name in MODELS] + [("crossprod", name) for name in MODELS if not MODELS[name].guessing],
 )
 def test_standard_errors_match_mirt(model, kind, monkeypatch):
-    monkeypatch.setattr(fitted_scale, "_STUDENTS_A_PARAMETER", np.inf if kind == "observed" else 0)
+    monkeypatch.setattr(errors, "_STUDENTS_A_PARAMETER", np.inf if kind == "observed" else 0)
     _, fit, theirs, _ = mirt_case.__wrapped__(model)
-    errors = {name: pair[1] for name, pair in in_mirt_terms(fit).items() if f"{kind}_se_{name}" in theirs}
-    assert errors
-    for name, ours in errors.items():
+    found = {name: pair[1] for name, pair in in_mirt_terms(fit).items() if f"{kind}_se_{name}" in theirs}
+    assert found
+    for name, ours in found.items():
         np.testing.assert_allclose(ours, theirs[f"{kind}_se_{name}"], rtol=0.01)
 
 

@@ -6,13 +6,16 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from naep_pipeline._core.compiled import Booleans, Floats, Integers
 from naep_pipeline.latent.model import MetricStep, Population, PopulationStep
 from naep_pipeline.latent.populations.groups import metric_directions
 from naep_pipeline.latent.posteriors.moments import MomentExpectations, Moments, StudentPriors
 
-_SD_BARRIER, _CORRELATION_BARRIER = 1.0, 0.25  # times each log SD and log|R|, which they keep from falling for ever
+_LOG_SD_PRECISION = 1.0  # of a weak normal prior, without which a short subscale's SD could run away
+_LEAST_SD = 0.25  # a steep barrier keeps an SD from falling far below this, where the grid could not resolve it
+_CORRELATION_BARRIER = 0.25  # times log|R|, which it keeps from falling for ever
 _STEADYING = 2.0  # students' worth of information lent to each step, so that a tiny group cannot fling it
 _LONGEST_STEP = 0.5
 _DAMPING = 0.7
@@ -46,6 +49,8 @@ class CorrelatedGroups(Population):
         Which of `values` are estimated. Those that are not must be one group's.
     correlation_terms : ndarray
         From `terms_of`.
+    prior_weight : ndarray
+        How many times each group's priors count.
 
     References
     ----------
@@ -57,6 +62,7 @@ class CorrelatedGroups(Population):
     values: Floats
     is_free: Booleans
     correlation_terms: Floats
+    prior_weight: Floats
 
     @staticmethod
     def terms_of(correlation: Floats) -> Floats:
@@ -124,10 +130,9 @@ class CorrelatedGroups(Population):
         halves = np.eye(self.n_scales)[:, :, None] * covariance
         return np.concatenate([halves + halves.mT, self._pairs() * np.outer(sd, sd)])
 
-    def barrier_information(self) -> Floats:
-        """The curvature of the correlations' prior."""
-        whitened = np.linalg.solve(self.correlation, self._pairs())
-        return _CORRELATION_BARRIER * np.einsum("pkm,qmk->pq", whitened, whitened)
+    def prior_information(self) -> Floats:
+        """The curvature of the priors, by all of `values` and then the correlations."""
+        return block_diag(np.diag(self._sd_prior()[2].ravel()), self._barrier_information())
 
     def step(self, expectations: MomentExpectations, previous: object) -> PopulationStep:
         """Fisher scoring. Each group's equations are eliminated, which leaves a small system for the correlations."""
@@ -135,8 +140,10 @@ class CorrelatedGroups(Population):
         by_group = [self._equations(g, rows, expectations.moments) for g, rows in enumerate(self.members())]
         score, information = (np.array(part) for part in zip(*by_group, strict=True))
         own, shared = slice(2 * count), slice(2 * count, None)
-        score[:, count : 2 * count] += _SD_BARRIER
-        own_information = information[:, own, own] + _STEADYING * np.eye(2 * count)
+        log_prior, prior_score, prior_curvature = self._sd_prior()
+        score[:, own] += prior_score
+        lent = _STEADYING * self.prior_weight[:, None] + prior_curvature
+        own_information = information[:, own, own] + lent[:, None] * np.eye(2 * count)
 
         is_pair = is_free[:, :, None] & is_free[:, None]
         cross = information[:, own, shared] * is_free[:, :, None]
@@ -145,7 +152,7 @@ class CorrelatedGroups(Population):
         eliminated = (cross.mT @ solved).sum(axis=0)
         barrier_score = _CORRELATION_BARRIER * np.tensordot(self._pairs(), np.linalg.inv(self.correlation))
         of_correlations = np.linalg.solve(
-            information[:, shared, shared].sum(axis=0) + self.barrier_information() - eliminated[:, 1:],
+            information[:, shared, shared].sum(axis=0) + self._barrier_information() - eliminated[:, 1:],
             score[:, shared].sum(axis=0) + barrier_score - eliminated[:, 0],
         )
         of_correlations, terms = self._moved_correlation(_DAMPING * of_correlations)
@@ -154,8 +161,7 @@ class CorrelatedGroups(Population):
         )
 
         change = np.append(of_groups[is_free], terms - self.correlation_terms)
-        log_sds = self.values[:, count:][is_free[:, count:]]
-        log_prior = _SD_BARRIER * log_sds.sum() + _CORRELATION_BARRIER * np.linalg.slogdet(self.correlation)[1]
+        log_prior += _CORRELATION_BARRIER * np.linalg.slogdet(self.correlation)[1]
         if is_free.all():
             return PopulationStep(change, log_prior)
         directions = np.pad(metric_directions(self.values[:, :count], is_free), [(0, 0), (0, len(terms))])
@@ -168,6 +174,17 @@ class CorrelatedGroups(Population):
         halves = first[:, :, None] * second[:, None]
         return halves + halves.mT
 
+    def _sd_prior(self) -> tuple[float, Floats, Floats]:
+        """Its log, and its gradient and curvature by each of `values`."""
+        log_sd = self.values * np.repeat([0, 1], self.n_scales)
+        weight = np.outer(self.prior_weight, np.repeat([0, 1], self.n_scales))
+        precision, barrier = _LOG_SD_PRECISION * weight, (_LEAST_SD / np.exp(log_sd)) ** 4 * weight
+        return -np.sum(precision * log_sd**2 / 2 + barrier), 4 * barrier - precision * log_sd, 16 * barrier + precision
+
+    def _barrier_information(self) -> Floats:
+        whitened = np.linalg.solve(self.correlation, self._pairs())
+        return _CORRELATION_BARRIER * np.einsum("pkm,qmk->pq", whitened, whitened)
+
     def _equations(self, g: int, rows: Integers | slice, moments: Moments) -> tuple[Floats, Floats]:
         """One group's score and Fisher information, of its means, its log SDs and the correlations."""
         (v, A), weights, count = self.prior_scores(g, moments.select(rows)), self.weights[rows], self.n_scales
@@ -175,8 +192,8 @@ class CorrelatedGroups(Population):
         of_means = (weights @ flat).reshape(count, count)
         score = np.append(weights @ v, derivatives @ ((v.T * weights) @ v - of_means).ravel() / 2)
         information = np.zeros((len(score), len(score)))
-        information[:count, :count] = _positive(of_means)
-        information[count:, count:] = _positive(trace_products(flat, weights, derivatives) / 2)
+        information[:count, :count] = positive(of_means)
+        information[count:, count:] = positive(trace_products(flat, weights, derivatives) / 2)
         return score, information
 
     def _moved_correlation(self, change: Floats) -> tuple[Floats, Floats]:
@@ -209,7 +226,7 @@ def trace_products(information: Floats, weights: Floats, derivatives: Floats) ->
     return derivatives @ products @ derivatives.T
 
 
-def _positive(matrix: Floats) -> Floats:
-    """In a small group, guessing can make the observed information negative in some direction."""
+def positive(matrix: Floats) -> Floats:
+    """With any negative eigenvalue turned. In a small group, observed information can have one."""
     values, vectors = np.linalg.eigh(matrix)
     return (vectors * np.abs(values)) @ vectors.T
