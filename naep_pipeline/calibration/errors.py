@@ -1,6 +1,6 @@
 """The covariance of a calibration's estimates, and how much of its populations' error comes from the items."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +9,7 @@ from scipy.linalg import lapack
 from naep_pipeline._core.compiled import Booleans, Floats
 from naep_pipeline._core.weights import weight_per_effective_student
 from naep_pipeline.calibration.checks import check_parameter_count
-from naep_pipeline.latent import LatentModel
+from naep_pipeline.latent import CorrelatedGroups, LatentModel, ParameterMap, Subtest
 from naep_pipeline.latent.information import information_matrix
 from naep_pipeline.latent.populations.correlated import positive
 
@@ -32,7 +32,7 @@ class Errors:
 
     @classmethod
     def of(cls, model: LatentModel[Any]) -> Self:
-        """At the model's estimates. Unequal weights count as Kish's effective sample of each parameter's students."""
+        """At the model's estimates: the inverse information or, under unequal weights, the sandwich."""
         groups, sizes = model.population, [subtest.parameter_map.n_parameters for subtest in model.subtests]
         n_items, count = sum(sizes), len(sizes)
         check_parameter_count(n_items + len(groups.point))
@@ -41,11 +41,13 @@ class Errors:
         is_free[n_items : n_items + groups.values.size] = groups.is_free.ravel()
 
         information, covariance = _information_and_inverse(model, is_free)
-        inflation = np.sqrt(_design_effects(model, len(is_free)))
-        covariance *= inflation[:, None]
-        covariance *= inflation
+        if not np.allclose(model.weights[model.weights > 0], 1):
+            covariance = covariance @ information_matrix(_squared(model), observed=False, held_groups=True) @ covariance
+
         of_items, of_groups = slice(n_items), slice(n_items, None)
-        of_groups_alone = positive(information[of_groups, of_groups]) + _STEADYING * np.diag(inflation[of_groups] ** 2)
+        of_groups_alone = positive(information[of_groups, of_groups])
+        values = np.arange(groups.values.size)
+        of_groups_alone[values, values] += _STEADYING * _by_population(model).repeat(2 * count)
         response = np.linalg.solve(of_groups_alone, information[of_groups, of_items])[position.ravel() - n_items]
         from_items = response @ covariance[of_items, of_items] @ response.T
 
@@ -70,13 +72,22 @@ def _information_and_inverse(model: LatentModel[Any], is_free: Booleans) -> tupl
     return information, covariance
 
 
-def _design_effects(model: LatentModel[Any], n_parameters: int) -> Floats:
-    """Over the students who bear on each parameter. The weights of all students average 1."""
-    groups, parts = model.population, []
-    for subtest in (subtest for subtest in model.subtests if subtest.is_estimated):
-        by_item = weight_per_effective_student(model.weights, (~np.isnan(row) for row in subtest.likelihood.scores))
-        parts.append(subtest.parameter_map.point(by_item.repeat(subtest.coefficients.values.shape[1])))
-    weights = model.weights * (sum(subtest.likelihood.n_responses for subtest in model.subtests) > 0)
-    by_group = weight_per_effective_student(weights, (groups.group == g for g in range(len(groups.values))))
-    of_all = np.concatenate([*parts, by_group.repeat(groups.values.shape[1])])
-    return np.pad(of_all, (0, n_parameters - len(of_all)), constant_values=weights @ weights / weights.sum())
+def _squared(model: LatentModel[Any]) -> LatentModel[Any]:
+    """With the weights squared, and the priors counted to match: its information is the variance of the score."""
+
+    def reweighted(subtest: Subtest) -> Subtest:
+        takers, parameter_map = (~np.isnan(row) for row in subtest.likelihood.scores), subtest.parameter_map
+        priors = parameter_map.priors.times(weight_per_effective_student(model.weights, takers))
+        return Subtest(
+            subtest.likelihood, subtest.coefficients, subtest.grid, ParameterMap(parameter_map.numbers, priors)
+        )
+
+    groups = model.population
+    if isinstance(groups, CorrelatedGroups):
+        groups = replace(groups, prior_weight=groups.prior_weight**2)
+    return LatentModel([reweighted(each) for each in model.subtests], groups, model.posterior, model.weights**2)
+
+
+def _by_population(model: LatentModel[Any]) -> Floats:
+    groups = model.population
+    return weight_per_effective_student(model.weights, (groups.group == g for g in range(len(groups.values))))

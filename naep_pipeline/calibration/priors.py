@@ -80,8 +80,7 @@ def item_priors(
         has_no_prior = (priors.beta[:, term].sum(axis=1) == 0) & (priors.precision[:, term, term] == 0)
         priors.beta[has_no_prior, term] = _BARRIER
     priors.beta[~is_free] = 0
-    for part in (priors.precision, priors.beta, priors.limit_weight):
-        part.T[...] *= weight
+    priors = priors.times(weight)
     return PooledPriors(priors, np.where(is_pooled, sets[:, None], -1), weight) if is_pooled.any() else priors
 
 

@@ -81,6 +81,10 @@ class PooledPriors:
         ]
         self.metric_information = tuple(np.add(rest.metric_information, of_centres))
 
+    def times(self, weight: Floats) -> Self:
+        """With each item's priors counted this many times as often."""
+        return type(self)(self.stated.times(weight), self.sets, self.weight * weight)
+
     def terms(self, items: Coefficients) -> PriorTerms:
         """At these coefficients, with the centres that they give. The information takes those as known."""
         slope, difficulty = self._present(items)

@@ -5,7 +5,7 @@ item on several dimensions, α is the length of its vector of slopes (Reckase, 1
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -50,6 +50,13 @@ class ItemPriors:
         """How firmly the priors together hold the origin of θ, and its unit."""
         total = self.precision.sum(axis=0).diagonal()
         return total[DIFFICULTY], total[DIFFICULTY] + total[LOG_SLOPE]
+
+    def times(self, weight: Floats) -> Self:
+        """With each item's priors counted this many times."""
+        blocks = weight[:, None, None]
+        return replace(
+            self, precision=self.precision * blocks, beta=self.beta * blocks, limit_weight=self.limit_weight * weight
+        )
 
     def terms(self, items: Coefficients) -> PriorTerms:
         """At these coefficients."""

@@ -30,13 +30,16 @@ def chain(rng, slope, n=700, anchors=8):
 def test_a_chain_of_weak_or_strong_items_keeps_its_sds(slope):
     items, responses, group = chain(np.random.default_rng(0), slope)
 
-    def sds(priors):
-        options = CalibrationOptions(priors=priors, standard_errors=False)
-        return calibrate(responses, table_of(items), options, populations=group, fixed=items[:20]).populations["sd"]
-
-    unbiased = sds("none")
-    np.testing.assert_allclose(sds("estimated"), unbiased, rtol=0.04)
-    assert np.abs(sds("bilog") / unbiased - 1).max() > 0.1
+    fits = {
+        priors: calibrate(
+            responses, table_of(items), CalibrationOptions(priors=priors), populations=group, fixed=items[:20]
+        )
+        for priors in ("none", "estimated", "bilog")
+    }
+    link_error = np.sqrt(fits["none"].metric_covariance.diagonal()[3::2])  # of the linked groups' log SDs
+    pull = {name: np.log(fit.populations["sd"] / fits["none"].populations["sd"])[1:] for name, fit in fits.items()}
+    assert np.abs(pull["estimated"] / link_error).max() < 0.5
+    assert np.abs(pull["bilog"] / link_error).max() > 1
 
 
 @pytest.mark.parametrize("spread", [0.05, 0.6])

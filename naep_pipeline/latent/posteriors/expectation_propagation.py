@@ -25,7 +25,12 @@ _RESTORE_NARROWING, _RESTORE_WIDENING = -2, -1  # two sweeps that put the stored
 class ExpectationPropagation(MomentMethod):
     """The sites start flat, and each EM step starts from those of the last.
 
-    Without `pair_corrections`, the moments give the exact gradient of the log-likelihood that it reports.
+    Parameters
+    ----------
+    grid, answered
+        As for any `MomentMethod`.
+    pair_corrections : bool
+        Without them, the moments are rougher, but give the exact gradient of the log-likelihood that it reports.
     """
 
     def __init__(self, grid: Grid, answered: Booleans, pair_corrections: bool = True) -> None:

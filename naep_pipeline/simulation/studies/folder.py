@@ -63,7 +63,8 @@ class StudyFolder:
         Its replications are then filed under keys that the options no longer give. Those keys also vouch for the
         contents of input files, so a study that reads any is run again.
         """
-        made_by, names = self.record["versions"], list(self.record.get("outputs", ()))
+        present = sorted(path.name for path in self.path.glob("*.csv"))  # for a record that lists no tables
+        made_by, names = self.record["versions"], list(self.record.get("outputs", present))
         same = without_paths(self.record["spec"]) == self.spec and made_by.get("naep-pipeline") == __version__
         kept = sum(1 for _ in self.path.glob("replications/*/*.parquet")) >= n_replications
         if self.inputs or not (same and kept and names and all((self.path / name).exists() for name in names)):
