@@ -1,7 +1,7 @@
 """Correlated subscales calibrated together: free items, and a multivariate normal for each population.
 
 A subscale by itself leaves out the responses to the others. That loses precision, and where those responses chose a
-student's items, as in a multistage test, it is biased (Mislevy and Sheehan, 1989; Jewsbury and van Rijn, 2020).
+student's items, as in a multistage test, it is biased.
 """
 
 from collections.abc import Mapping, Sequence

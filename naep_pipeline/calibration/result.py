@@ -23,7 +23,8 @@ class ScaleFit:
     """One scale's fit, on the metric of the reported parameters.
 
     density: (n_populations, n_nodes), the fitted distributions on `grid`; share: each population's share of the weight.
-    trace: the log posterior after each EM step. The likelihood uses weights that average 1.
+    trace: the log posterior after each EM step. The likelihood uses weights that average 1. Scales that were calibrated
+    together have shares of both, and of the number of parameters, which sum to the whole's.
     covariance: of the estimated parameters, whose item and name are the rows of `estimated`; None if not asked for.
     """
 
@@ -79,7 +80,7 @@ class Calibration(Summarised):
 
     @property
     def covariance(self) -> pd.DataFrame:
-        """Of the estimated parameters, labelled by item and parameter. Scales are taken as independent."""
+        """Of the estimated parameters, labelled by item and parameter. Those between scales are left at 0."""
         fits = [fit for fit in self.fits.values() if fit.covariance is not None]
         if not fits:
             raise InputError(

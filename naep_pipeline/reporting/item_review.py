@@ -92,6 +92,8 @@ def _scale_fit(tables: Tables) -> Iterator[Block]:
         "note": "Note",
     }
     note = "Reliability is that of a student's posterior mean from this scale's items alone."
+    if len(tables["model_fit"]) > 1:
+        note += " To compare models, sum AIC or BIC over the scales."
     yield _table("Fit of each scale", tables["model_fit"], headings, note)
     series = [
         Series(str(scale), rows["theta"], rows["student_information"], points=False)
