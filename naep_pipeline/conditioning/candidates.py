@@ -21,12 +21,15 @@ class Candidates:
         The contrasts.
     mean : ndarray
         Of each.
+    r_squared : ndarray
+        Of each on the components, or 0.
     is_eligible : ndarray
         False for one that is direct, constant or too rare.
     """
 
     blocks: list[Block]
     mean: Floats
+    r_squared: Floats
     is_eligible: Booleans
 
     @cached_property

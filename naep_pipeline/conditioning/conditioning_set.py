@@ -185,7 +185,7 @@ def build_conditioning_set(
     names = ["intercept", *labels[direct], *names]
     held = held_terms(background.columns, options, key_terms)
     is_candidate = ~is_direct & ~np.isin(role, ["constant", "near-constant"])
-    candidates = Candidates(blocks, mean, is_candidate) if is_candidate.any() else None
+    candidates = Candidates(blocks, mean, np.nan_to_num(explained), is_candidate) if is_candidate.any() else None
     background = background.copy(deep=False)
     return ConditioningSet(
         predictors, names, 1 + len(direct), is_group, table, float(retained), background, held, candidates

@@ -21,8 +21,8 @@ from naep_pipeline.latent.populations.regression import Design
 from naep_pipeline.latent.populations.regression.variances import VARIANCE_PRIOR_PRECISION
 
 SHAPE_GRID = Grid(np.linspace(-8, 8, 641))  # of z, and of u
-_RELATIVE_SD = np.array([1.0, 0.7, 0.35, 0.25])  # of the prior on each function's coefficient
-_USUAL_SD = 0.1  # of the first; worth one degree of freedom
+_RELATIVE_SD = np.array([1.0, 0.4, 0.15, 0.1])  # of the prior on each function's coefficient
+_USUAL_SD = 0.25  # of the first; worth one degree of freedom
 _LOCATION_PRECISION = 2.0  # it keeps a very small group where the normal fit put it
 _LONGEST_STEP = 0.3
 _TOLERANCE, _MOST_STEPS, _SLACK = 1e-3, 60, 0.7

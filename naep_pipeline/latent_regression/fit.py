@@ -46,7 +46,7 @@ FEWEST_STUDENTS = 30
 _PRIOR_PRECISION = 10.0  # allowed for beside the items' information, in choosing the grid
 _USUAL_POINTS = 1_100  # of a Gauss-Hermite rule, over all dimensions
 _STARTING_CORRELATION = 0.8
-_FIRST_TOLERANCE = 0.1  # of the fit whose residuals choose the promoted contrasts
+_FIRST_TOLERANCE = 0.5  # of the fit whose residuals choose the promoted contrasts
 
 
 @threads()

@@ -14,10 +14,10 @@ from naep_pipeline.latent.populations.regression import Design, RegressionStep
 from naep_pipeline.latent.populations.regression.design import sums_by_code
 from naep_pipeline.latent.populations.regression.effects import Equations
 
-_EVIDENCE = 2.6  # as a normal deviate. A contrast promoted by chance costs only noise, for which the draws allow
+_EVIDENCE = 2.1  # as a normal deviate. A contrast promoted by chance costs only noise, for which the draws allow
 _EVIDENCE_FOR_VARIABLE = 4.0  # with this much, a variable's other categories follow
-_STUDENTS_A_CONTRAST = 125  # more contrasts would bring more noise than Σ can make way for
-_MOST_PROMOTED = 80
+_STUDENTS_A_CONTRAST = 100  # more contrasts would bring more noise than Σ can make way for
+_MOST_PROMOTED = 100
 _MOST_CATEGORIES = 8  # of a variable that is promoted whole
 _SHORTLISTED = 3  # contrasts are tested exactly, for each that may be promoted
 _LEAST_INFORMATION = 1e-3  # as a share of a contrast's own: with less, the model holds it already
@@ -86,7 +86,7 @@ def _residual_scores(design: Design, step: RegressionStep) -> Floats:
 
 
 def _shortlist(candidates: Candidates, design: Design, equations: Equations, residuals: Floats, count: int) -> Integers:
-    """The contrasts whose gaps the fit misses by the most standard errors, each with the rest of a small variable."""
+    """The contrasts with the most evidence by a quick test, each with the rest of a small variable."""
     weights, block_of = design.weights, candidates.block_of
     size, values = weights.sum(), np.column_stack([np.ones(len(weights)), residuals])
     sums, squares = [], []
@@ -100,12 +100,19 @@ def _shortlist(candidates: Candidates, design: Design, equations: Equations, res
         )
     totals, square = np.vstack(sums), np.vstack(squares)[:, 0]
 
-    def missed(totals: Floats, square: Floats) -> Floats:
-        spread = np.maximum(square - totals[:, 0] ** 2 / size, 1.0)
-        return _evidence(totals[:, 1:].T, np.outer(equations.reliability, spread), equations.basis)
+    fitted = [model.predictor_df[design.components].sum() / max(design.n_components, 1) for model in equations.models]
 
-    by_block = missed(np.array([each.sum(axis=0) for each in sums]), np.array([each.sum() for each in squares]))
-    evidence = missed(totals, square) * candidates.is_eligible
+    def test(totals: Floats, square: Floats, r_squared: Floats) -> Floats:
+        spread = np.maximum(square - totals[:, 0] ** 2 / size, 1.0)
+        variance = np.outer(equations.reliability, spread) * (1 - np.outer(fitted, r_squared))
+        return _evidence(totals[:, 1:].T, variance, equations.basis)
+
+    evidence = test(totals, square, candidates.r_squared) * candidates.is_eligible
+    by_block = test(  # of the reference categories
+        np.array([each.sum(axis=0) for each in sums]),
+        np.array([each.sum() for each in squares]),
+        np.full(len(sums), candidates.r_squared[candidates.is_eligible].mean()),
+    )
     np.maximum.at(by_block, block_of, evidence)
     is_small = np.bincount(block_of, candidates.is_eligible, len(by_block))[block_of] < _MOST_CATEGORIES
     order = np.argsort(-np.where(is_small, by_block[block_of], evidence), kind="stable")

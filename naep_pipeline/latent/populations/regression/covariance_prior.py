@@ -12,12 +12,13 @@ import numpy as np
 from naep_pipeline._core.compiled import Floats
 
 _USUAL_CORRELATION = 0.9
-_VARIANCE_DF = 2.0  # over all the scales, toward a variance of 1: it keeps each from 0 and from infinity
+_VARIANCE_DF = 2.0  # over all the scales, toward a variance of 1: it keeps them from 0 and from infinity
+_SPREAD_SD = 0.7  # of the log variances about their mean: it keeps one that is barely measured near the rest
 
 
 @dataclass(frozen=True, eq=False)
 class CovariancePrior:
-    """On the correlations R, `(ν/2) (log|R| - tr(R₀⁻¹R))`; and a weak one on each variance.
+    """On the correlations R, `(ν/2) (log|R| - tr(R₀⁻¹R))`; and weak ones on the variances.
 
     R₀ is the guide with its first principal component, and all the rest, each multiplied by a factor. The first factor
     is free. The ratio of the second to it has an inverse gamma prior about 1, whose tail lets correlations be low.
@@ -48,6 +49,9 @@ class CovariancePrior:
         score = variance_df * (1 - variances) @ log_variances
         information = variance_df * log_variances.T @ log_variances
         if jointly:
+            deviations = log_variances - log_variances.mean(axis=0)
+            score -= 2 / _SPREAD_SD**2 * np.log(variances) @ deviations
+            information += 2 / _SPREAD_SD**2 * deviations.T @ deviations
             stretches = np.linalg.inv(root).T[:, :, None] * root[:, None, :]  # what each variance alone does to E
             to_correlations = np.eye(root.size) - (stretches + stretches.mT).reshape(n_scales, -1).T @ log_variances / 2
             pull = np.eye(n_scales) - root.T @ self._inverse_mode(root @ root.T) @ root

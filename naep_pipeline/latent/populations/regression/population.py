@@ -28,6 +28,8 @@ from naep_pipeline.parallel import chunks, map_threads
 _USUAL_RATIO = 0.1  # of the schools' variance, and of all components' together, to Σ; worth one degree of freedom
 _STARTING_VARIANCE = 0.6
 _LEAST_RELIABILITY = 1e-5
+_MOST_LENGTHENING = 0.3  # of a step in the log of a variance ratio
+_PROMOTED_RATIO = 1.0  # of a promoted contrast's prior variance to Σ: worth about one student
 _LOOSENING = 0.9  # of an unshrunk coefficient's prior between the scales, where Σ is no guide to its size
 
 
@@ -126,10 +128,10 @@ class Regression(Population):
 
         only_correlations = self.free == "correlations"
         new = present if only_correlations else self._with_new_effects(scores, equations, specificity)
-        log_ratios, score_of_effects = self._variance_ratios(new, equations, specificity)
+        log_ratios, score_of_effects, information_of_effects = self._variance_ratios(new, equations, specificity)
         by_group, by_student = variances.variance_scores(design, present, scores, expectations.prior.variance_factor)
         score = rotation.T @ by_group.sum(axis=0) @ rotation + score_of_effects
-        information = size * np.outer(reliability, reliability)
+        information = size * np.outer(reliability, reliability) + information_of_effects
         if only_correlations:  # effects that are held are observations of Σ too
             information += design.n_components + design.n_schools
         new = new.with_covariance(variances.new_covariance(basis, score, information, self.covariance_prior, self.free))
@@ -145,6 +147,7 @@ class Regression(Population):
     def _penalty(self, specificity: Floats) -> Floats:
         """`(n_predictors, n_directions)`, each coefficient's prior precision."""
         penalty = np.tile((1 - _LOOSENING * specificity) / self.direct_ratio, (len(self.parameters.coefficients), 1))
+        penalty[self.design.components.stop :] = (1 - _LOOSENING * specificity) / _PROMOTED_RATIO
         penalty[0] = 0.0
         if self.shrinkage:
             penalty[self.design.components] = 1 / self.parameters.variance_ratios(COMPONENTS, specificity)
@@ -187,34 +190,39 @@ class Regression(Population):
 
     def _variance_ratios(
         self, new: RegressionParameters, equations: Equations, specificity: Floats
-    ) -> tuple[Floats, Floats]:
+    ) -> tuple[Floats, Floats, Floats]:
         """Match each kind of random effect's sum of squares to its degrees of freedom (MacKay, 1992).
 
         A prior worth one degree of freedom draws the common ratio to the usual one, and the other to the common one.
-        The second result is what the effects, and their being estimated, add to the score of Σ (as in REML).
+        The other results are what the effects, and their being estimated, add to Σ's score (as in REML) and information.
         """
         design = self.design
         predictor_df = np.array([model.predictor_df for model in equations.models])
-        school_df = np.array([model.school_df.sum() for model in equations.models])
-        random_effects = {}
+        school_df = np.array([model.school_df for model in equations.models])
+        random_effects = {}  # the effects, the degrees of freedom of each in each direction, and their weights
         if self.shrinkage and design.n_components:
-            component_df = predictor_df[:, design.components].sum(axis=1)
-            random_effects[COMPONENTS] = new.coefficients[design.components], component_df
+            own = design.components
+            random_effects[COMPONENTS] = new.coefficients[own], predictor_df[:, own], np.ones(design.n_components)
         if design.n_schools:
-            random_effects[SCHOOLS] = new.school_effects * np.sqrt(design.school_weight)[:, None], school_df
-        log_ratios, score = new.log_variance_ratios.copy(), np.zeros(equations.basis.shape)
+            random_effects[SCHOOLS] = new.school_effects, school_df, design.school_weight
+        log_ratios, (score, information) = new.log_variance_ratios.copy(), np.zeros((2, *equations.basis.shape))
         shares = np.array([1 - specificity, specificity])
-        for kind, (effects, df) in random_effects.items():
+        for kind, (effects, df, weights) in random_effects.items():
             sd = np.sqrt(new.variance_ratios(kind, specificity))
             standardised = np.linalg.solve(equations.basis * sd, effects.T)
-            squares = standardised @ standardised.T
-            score += squares - np.diag(df)
-            common, between = np.exp(log_ratios[kind]) * (shares @ squares.diagonal())
-            common = (common + _usual_ratios(design)[kind]) / (shares[0] @ df + 1)
-            log_ratios[kind] = np.log([common, (between + common) / (shares[1] @ df + 1)])
+            squares = (standardised * weights) @ standardised.T
+            score += squares - np.diag(df.sum(axis=1))
+            products = (df / weights) @ df.T
+            information += products
+            ratios, total_df = np.exp(log_ratios[kind]), shares @ df.sum(axis=1) + 1
+            centres = np.array([_usual_ratios(design)[kind], ratios[0]])
+            matching = np.log((shares @ squares.diagonal() + centres / ratios) / total_df)
+            # That step is short where each effect uses little of a degree of freedom. Fisher's is longer.
+            lengthened = matching * total_df / (shares @ products.diagonal() + 1)
+            log_ratios[kind] += matching + (lengthened - matching).clip(-_MOST_LENGTHENING, _MOST_LENGTHENING)
         if self.shrinkage or design.n_schools:
-            score += np.diag(equations.reliability * (predictor_df.sum(axis=1) + school_df))
-        return log_ratios, score
+            score += np.diag(equations.reliability * (predictor_df.sum(axis=1) + school_df.sum(axis=1)))
+        return log_ratios, score, information
 
 
 def _usual_ratios(design: Design) -> Floats:
