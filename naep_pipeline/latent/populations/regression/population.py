@@ -194,7 +194,7 @@ class Regression(Population):
         """Match each kind of random effect's sum of squares to its degrees of freedom (MacKay, 1992).
 
         A prior worth one degree of freedom draws the common ratio to the usual one, and the other to the common one.
-        The other results are what the effects, and their being estimated, add to Σ's score (as in REML) and information.
+        The other results are what the estimated effects add to Σ's score (as in REML) and to its information.
         """
         design = self.design
         predictor_df = np.array([model.predictor_df for model in equations.models])
