@@ -11,7 +11,6 @@ from pydantic import Field, model_validator
 
 from naep_pipeline._core.compiled import Floats
 from naep_pipeline._core.options import Options
-from naep_pipeline.calibration import CalibrationOptions
 from naep_pipeline.comparison import tabulate
 from naep_pipeline.data import ALL, DesignOptions
 from naep_pipeline.estimation import ReportOptions
@@ -36,7 +35,6 @@ from naep_pipeline.trend.deviations import DEVIATIONS
 
 _CUT = 0.5
 _REPORT = ReportOptions(by=["SEX"], percentiles=[10, 90], achievement_levels={"cut": _CUT})
-_CALIBRATION = CalibrationOptions(standard_errors=False)
 _DESIGN = DesignOptions(method="jk2", weight="WEIGHT", stratum="STRATUM", unit="UNIT", school="SCHOOL")
 _STATISTICS = ["mean", "sd", "p10", "p90", "at_or_above_cut"]
 _COLUMNS = [
@@ -185,7 +183,7 @@ def _analyse(first: SimulatedSample, second: SimulatedSample, options: TrendOpti
     for name, theta in first.theta.items():
         mean, sd = mean_and_sd(theta.to_numpy(), before.sample.weight)
         scales[name] = ScaleOptions(mean=mean, sd=sd, weight=1 / first.theta.shape[1] if has_composite else None)
-    fit_options = FitOptions(calibration=_CALIBRATION, trend=options, key_terms=_REPORT.terms, seed=seed, scales=scales)
+    fit_options = FitOptions(trend=options, key_terms=_REPORT.terms, seed=seed, scales=scales)
     earlier = fit_assessment(before, fit_options)
     later = fit_assessment(after, fit_options, earlier=earlier)
 
