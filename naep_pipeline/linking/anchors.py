@@ -74,10 +74,13 @@ class Anchors:
         The anchors on the metric that is to be moved.
     target : ItemParameters
         The anchors on the metric that is kept.
+    density : ndarray or None
+        `(n_anchors, n_theta)`: in Haebara's criterion, each anchor's own weights of `THETA`, in place of `DENSITY`.
     """
 
     source: ItemParameters
     target: ItemParameters
+    density: Floats | None = None
 
     @classmethod
     def between(cls, source: ItemParameters, target: ItemParameters) -> Self:
@@ -180,7 +183,8 @@ class Anchors:
         if method != "stocking-lord":
             score_weights = weights[:, None, None] * self._score_weights(method)
             item, score = np.nonzero(score_weights[:, :, 0])
-            root_weights = np.sqrt(score_weights[item, score]) * root_density
+            density = DENSITY if self.density is None else self.density[item]
+            root_weights = np.sqrt(score_weights[item, score] * density)
 
         def weighted(curves: Floats) -> Floats:
             if method == "stocking-lord":

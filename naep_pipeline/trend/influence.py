@@ -14,25 +14,25 @@ The scale's shift and stretch are `Σ_c W_c (δ_c, γ_c)`, where the 2 × 2 shar
 out changes them by `-(1 - W_c)⁻¹ W_c` times its departure from that sum.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 
 from naep_pipeline._core.compiled import Floats, Integers
-from naep_pipeline.conditioning import build_conditioning_set
 from naep_pipeline.data import Assessment
 from naep_pipeline.items import ItemParameters
-from naep_pipeline.latent.posteriors.moments import LikelihoodTables, normal_likelihoods
-from naep_pipeline.latent_regression import LatentRegression, PopulationModelOptions, fit_latent_regression
+from naep_pipeline.latent import ByMoments
+from naep_pipeline.latent.posteriors.moments import LikelihoodTables
+from naep_pipeline.latent_regression import LatentRegression
 from naep_pipeline.linking.jackknife import multiplier
 from naep_pipeline.parallel import chunks
+from naep_pipeline.trend.takers import fit_normal
 
-_ROUGH_MODEL = PopulationModelOptions(tolerance=0.01)  # the scoring step takes up what remains
 _STUDENTS_A_PIECE = 2_000
 _FEWEST_SCHOOLS, _STUDENT_GROUPS = 10, 500
 _MOST_LEVERAGE = 0.9  # so that a few answers to the other units do not stand in for a unit that everyone took
-_LEAST_PRECISION, _LEAST_PROBABILITY, _RIDGE = 0.01, 1e-12, 1e-7
+_LEAST_PROBABILITY, _RIDGE = 1e-12, 1e-7
 
 
 def unit_influences(year: Assessment, items: ItemParameters, units: pd.Series) -> pd.DataFrame:
@@ -41,9 +41,7 @@ def unit_influences(year: Assessment, items: ItemParameters, units: pd.Series) -
     A unit's row is the change in the scores without it, scaled so that the squares sum to a jackknife variance. The
     rows marked `noise` are a root of what that sum would be expected to be from the noise of the responses alone.
     """
-    weights = year.sample.weight / year.sample.weight.mean()
-    intercept = build_conditioning_set(year.students[[]], _ROUGH_MODEL, weights=weights)
-    fit = fit_latent_regression(year.responses, items, intercept, _ROUGH_MODEL, weights=weights)
+    fit, weights = fit_normal(year, items), year.sample.weight / year.sample.weight.mean()
     cells = _Cells.of(items, units)
     cluster = _clusters(year)
     scores, information, shares = _sums(fit, items, cells, weights, cluster)
@@ -96,12 +94,13 @@ def _sums(
     """Each cluster's score `(n_clusters, 2 n_cells)`, the information, and the shares `(n_cells, 2, 2)`."""
     subtests, n_cells = fit.em.model.subtests, len(cells.unit)
     theta, log_likelihoods = subtests[0].grid.axis, LikelihoodTables(subtests, np.asarray)
+    cavities = np.array(cast(ByMoments, fit.em.model.posterior).cavities(fit.prior, fit.posterior))
     curves = [_curves(own, theta) for own in items.by_scale().values()]
     scores, between = np.zeros((cluster.max() + 1, 2 * n_cells)), np.zeros((2 * n_cells, 2 * n_cells))
     within, shares = np.zeros((2, n_cells, 2, 2))
     scale_of_column = cells.scale.repeat(2)
     for rows in chunks(len(weights), _STUDENTS_A_PIECE):
-        posteriors = _posteriors(fit, log_likelihoods.of(rows), theta, rows)
+        posteriors = _posteriors(log_likelihoods.of(rows), cavities[:, :, rows], theta)
         terms = [
             _cell_terms(posterior, own, subtest.likelihood.scores[:, rows].T, members)
             for posterior, own, subtest, members in zip(posteriors, curves, subtests, cells.members, strict=True)
@@ -136,13 +135,10 @@ def _curves(items: ItemParameters, theta: Floats) -> Floats:
     return np.ascontiguousarray(np.stack([curves, curves * theta], axis=3).transpose(2, 0, 1, 3))
 
 
-def _posteriors(fit: LatentRegression, log_likelihood: Floats, theta: Floats, rows: slice) -> Floats:
+def _posteriors(log_likelihood: Floats, cavities: Floats, theta: Floats) -> Floats:
     """`(n_scales, n_students, n_nodes)`: a scale's own likelihood, times a normal for the prior and the others."""
-    moments = fit.posterior.select(rows)
-    own_precision, own_shift = normal_likelihoods(fit.prior.select(rows), moments)
-    variance = np.einsum("ikk->ik", moments.covariance)
-    precision, shift = np.maximum(1 / variance - own_precision, _LEAST_PRECISION), moments.mean / variance - own_shift
-    log_posterior = log_likelihood + theta * (shift.T[:, :, None] - theta * precision.T[:, :, None] / 2)
+    mean, precision = cavities[..., None]
+    log_posterior = log_likelihood - precision * (theta - mean) ** 2 / 2
     posterior = np.exp(log_posterior - log_posterior.max(axis=2, keepdims=True))
     return posterior / posterior.sum(axis=2, keepdims=True)
 

@@ -1,7 +1,7 @@
 """One year's items and reporting scales, from its responses and the year before it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,7 @@ from naep_pipeline.linking.checks import drift, weaknesses
 from naep_pipeline.linking.jackknife import leave_out, multiplier
 from naep_pipeline.parallel import map_threads, threads
 from naep_pipeline.trend.influence import unit_influences
+from naep_pipeline.trend.takers import counts_in_both, takers
 from naep_pipeline.trend.units import drift_units
 
 _PLOTTED = np.linspace(-3, 3, 13)
@@ -168,7 +169,10 @@ def link_year(
     method, years = options.method if is_separate else LIKELIHOOD, (earlier.assessment, assessment)
     anchors = shared_items(*years, options)
     target, units = earlier_items.select(anchors), drift_units(*years, anchors, options.unit)
-    checks = {name: _check_scale(name, separate, target, method, *years, units.later) for name in names}
+    taken = None
+    if not is_separate:
+        taken = takers(earlier.assessment, earlier_items, anchors), takers(assessment, separate.parameters, anchors)
+    checks = {name: _check_scale(name, separate, target, method, taken, units.later) for name in names}
     flags = {name: check.weaknesses for name, check in checks.items()}
     influences = pd.DataFrame()
     if options.linking_error == "jackknife":
@@ -233,15 +237,17 @@ def _check_scale(
     separate: Calibration,
     target: ItemParameters,
     method: str,
-    earlier: Assessment,
-    later: Assessment,
+    taken: tuple[pd.DataFrame, pd.DataFrame] | None,
     units: pd.Series,
 ) -> _ScaleCheck:
     """Link the two years' separate calibrations: the line, its jackknife, the drift, the curves and the weaknesses."""
     anchors = Anchors.between(separate.parameters, target[target.scales == scale])
     names, weights = anchors.source.names, np.ones(len(anchors))
-    if method == LIKELIHOOD:
-        weights = 1 / np.sum([1 / year.responses[names].count() for year in (earlier, later)], axis=0)
+    if taken:  # as in a likelihood, an anchor counts by its takers, and where they are
+        earlier, later = (year.loc[names] for year in taken)
+        counts = counts_in_both(earlier, later, anchors.constants(method))
+        weights = counts.sum(axis=1)
+        anchors = replace(anchors, density=counts / weights[:, None])
     slope, intercept = line = anchors.constants(method, weights)
 
     fit = separate.fits[scale]
@@ -249,7 +255,8 @@ def _check_scale(
     without = leave_out(anchors, method, line, weights, units.to_dict())
     changes = (np.array(list(without.values())) - line) * np.sqrt(multiplier(len(without))) / slope
     deviations = pd.DataFrame({"unit": list(without), "shift": changes @ [mean, 1] / sd, "stretch": changes[:, 0]})
-    information = pd.Series(weights * (anchors.target.information(THETA) @ DENSITY), units[names].to_numpy())
+    at_theta = anchors.target.information(THETA) * (DENSITY if anchors.density is None else anchors.density)
+    information = pd.Series(weights * at_theta.sum(axis=1), units[names].to_numpy())
     deviations["share"] = deviations["unit"].map(information.groupby(level=0).sum() / information.sum())
 
     checked = drift(anchors, line)

@@ -36,9 +36,9 @@ def influences(scores):
     return unit_influences(build_assessment(scores, ITEMS), PARAMETERS, pd.Series(BLOCK.astype(str), ITEMS["item"]))
 
 
-def year(seed, **drifts):
+def year(seed, routed=False, **drifts):
     rng, n = np.random.default_rng(seed), 2_400
-    parts = [responses(rng, n, drifts.get(name, 0.0)).assign(J=name) for name in "ABC"]
+    parts = [responses(rng, n, drifts.get(name, 0.0), routed).assign(J=name) for name in "ABC"]
     students = pd.concat(parts, ignore_index=True)
     students = students.assign(W=1.0, STRATUM=students.index // 2 % 30, UNIT=students.index % 2)
     return {"data": {"students": students, "jurisdiction": "J"}, "items": {"table": ITEMS}}
@@ -97,6 +97,15 @@ def test_blocks_that_drift_count_whole_unless_items_are_asked_for():
     assert links[0]["jackknife_df"] == pytest.approx(5, abs=0.1)
     between = by_block.tables["gap_changes"].query("scale == 'composite' and statistic == 'mean'")
     assert between["linking_error"].max() < OF_DRIFT / 4  # a drift that all share leaves their gaps alone
+
+
+def test_the_jackknife_undoes_the_stretch_from_a_block_that_only_the_ablest_take():
+    harder = dict.fromkeys("ABC", 0.4 * (np.arange(6) == 5))
+    result = run(spec(years={1: year(1, routed=True), 2: year(1, routed=True, **harder)}))
+    change = result.tables["changes"].query("jurisdiction == 'All' and scale != 'composite' and statistic == 'sd'")
+    without = result.link.deviations.query("unit == 'block I40'")["stretch"] / np.sqrt(5 / 6)
+    assert (change["difference"] < -4).all()
+    np.testing.assert_allclose(100 * without, -change["difference"], rtol=0.25)
 
 
 def test_a_jurisdictions_own_drift_is_in_its_changes_its_gaps_and_its_aggregates(own):
