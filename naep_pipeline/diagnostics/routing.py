@@ -1,7 +1,7 @@
 """Whether items went to students by their ability, as in a multistage or adaptive test.
 
-A joint calibration allows for that, since it sees the responses that did the routing. M2 and S-X² do not: they expect those
-who took an item to be like everybody else.
+A joint calibration allows for that, since it sees the responses that did the routing. M2 and S-X² do not: they expect
+those who took an item to be like everybody else.
 """
 
 import numpy as np
