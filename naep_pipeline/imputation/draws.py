@@ -9,7 +9,7 @@ import numpy as np
 from naep_pipeline._core.compiled import Floats
 from naep_pipeline._core.drawn import holding
 from naep_pipeline.imputation.options import PlausibleValueOptions
-from naep_pipeline.imputation.shape import SHAPE_GRID, Shapes, draw_shapes
+from naep_pipeline.imputation.shape import SHAPE_GRID, Residuals, Shapes, draw_shapes
 from naep_pipeline.latent import ByMoments
 from naep_pipeline.latent.populations.regression.uncertainty import DrawnParameters, ParameterPosterior
 from naep_pipeline.latent.posteriors.marginal import posterior_of_sum
@@ -52,7 +52,8 @@ def draw_plausible_values(
     tables, (of_shapes, of_values) = LikelihoodTables(fit.em.model.subtests), rng.spawn(2)
     shapes = Shapes.normal(fit.design, options.count)
     if options.skewed_residuals:
-        shapes = draw_shapes(fit.design, *_posteriors_of_z(fit, tables, of_shapes), options.count, of_shapes)
+        residuals = _residuals(fit, posterior, tables, of_shapes)
+        shapes = draw_shapes(fit.design, residuals, options.count, of_shapes)
     return holding(_posterior_draws(fit, posterior, tables, shapes, of_values), fit.held)
 
 
@@ -69,17 +70,20 @@ def draw_smoothly(fit: LatentRegression, count: int, *, seed: int | list[int]) -
     return _by_pieces(fit, count, draw, rng)
 
 
-def _posteriors_of_z(
-    fit: LatentRegression, tables: LikelihoodTables, rng: np.random.Generator
-) -> tuple[Floats, Floats]:
-    """Nodes of each student's standardised sum of residuals, and their probabilities."""
+def _residuals(
+    fit: LatentRegression, posterior: ParameterPosterior, tables: LikelihoodTables, rng: np.random.Generator
+) -> Residuals:
+    """Each student's posterior of their standardised sum of residuals."""
     prior, grid = fit.prior, fit.em.model.subtests[0].grid
 
     def integrate(rows: slice, _: MomentMethod, rng: np.random.Generator) -> tuple[Floats, Floats]:
         return posterior_of_sum(tables.of(rows), grid, prior.select(rows), fit.posterior.select(rows), rng)
 
     sums, probability = (np.vstack(part) for part in zip(*_map_pieces(fit, integrate, rng), strict=True))
-    return sums / np.sqrt(prior.variance_factor * prior.covariance.sum(axis=(1, 2))[prior.group])[:, None], probability
+    variance = prior.variance_factor * prior.covariance.sum(axis=(1, 2))[prior.group]
+    reliability = 1 - fit.posterior.covariance.sum(axis=(1, 2)) / variance
+    of_origin = posterior.variance_of_means(reliability / prior.variance_factor) / prior.variance_factor
+    return Residuals(sums / np.sqrt(variance)[:, None], probability, np.sqrt(of_origin))
 
 
 def _posterior_draws(
@@ -102,7 +106,7 @@ def _posterior_draws(
         prior = fit.prior.select(rows)
         shift = fit.design.direct[rows] @ shapes.locations.T * np.sqrt(prior.variance_factor)[:, None]
         means = prior_means(rows) + shift[:, :, None] * with_z[prior.group, None]
-        variance_factor = np.exp(fit.design.variance_predictors[rows] @ variance_coefficients.T)
+        variance_factor = posterior.variance_factors(rows, variance_coefficients)
         inverse_sd = 1 / np.sqrt(variance_factor * variance_of_sum[prior.group])
         priors = PriorsBySet(means, precisions, prior.group, variance_factor, inverse_sd, shapes.log_ratios)
         stand_ins = normal_likelihoods(prior, fit.posterior.select(rows), least_precision=0)

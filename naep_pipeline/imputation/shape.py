@@ -28,6 +28,14 @@ _LONGEST_STEP = 0.3
 _TOLERANCE, _MOST_STEPS, _SLACK = 1e-3, 60, 0.7
 
 
+class Residuals(NamedTuple):
+    """Under the normal fit: nodes of each student's z, their probabilities, and the fitted mean's error in z."""
+
+    z: Floats
+    probability: Floats
+    error_of_origin: Floats
+
+
 class Shapes(NamedTuple):
     """For each set: b, the groups' a, and the log of z's density over the normal's where both are 0, on the grid."""
 
@@ -42,12 +50,9 @@ class Shapes(NamedTuple):
         return cls(*(np.zeros((count, size)) for size in sizes))
 
 
-def draw_shapes(design: Design, z: Floats, probability: Floats, count: int, rng: np.random.Generator) -> Shapes:
-    """Fit the model, and draw a shape for each set.
-
-    z, probability: (n_students, n_nodes), each student's posterior under the normal fit.
-    """
-    model = _ShapeModel(design, z, probability)
+def draw_shapes(design: Design, residuals: Residuals, count: int, rng: np.random.Generator) -> Shapes:
+    """Fit the model, and draw a shape for each set."""
+    model = _ShapeModel(design, residuals)
     start = np.r_[np.zeros(len(model.precision)), np.log(_USUAL_SD)]
     with np.errstate(all="ignore"):
         found = find_fixed_point(model.update, start, tolerance=_TOLERANCE, max_iterations=_MOST_STEPS, slack=_SLACK)
@@ -68,9 +73,14 @@ def _log_sd(tilt: Floats) -> Floats:
 
 
 class _ShapeModel:
-    """Scoring steps for b, a and s, and the log of s's prior SD, end to end."""
+    """Scoring steps for b, a and s, and the log of s's prior SD, end to end.
 
-    def __init__(self, design: Design, z: Floats, probability: Floats) -> None:
+    Scores are averaged over the error of each student's fitted mean, as the draws will be. At the floor of a test that
+    also removes the bias of taking the schools' effects at their mode.
+    """
+
+    def __init__(self, design: Design, residuals: Residuals) -> None:
+        z, probability, self._error = residuals
         self._design, self._z = design, z
         self._log_likelihood = np.log(probability + 1e-300) + z * z / 2
         self._groups = np.column_stack([np.ones(len(z)), design.variance_predictors])
@@ -78,18 +88,17 @@ class _ShapeModel:
         self.precision = np.r_[np.full(design.n_direct, _LOCATION_PRECISION), of_scales, _RELATIVE_SD**-2]
         self.shape = slice(len(self.precision) - len(_RELATIVE_SD), len(self.precision))
         self._covariance, self._shape_precision = np.diag(1 / self.precision), self.precision[self.shape]
-        # The normal fit balances the scores of b and a against its priors and its estimated effects. That pull stays,
-        # with what it adds to the score of s.
-        scores, fitted = self._scores(np.zeros(len(self.precision))), slice(self.shape.start)
-        information = (scores.T * design.weights) @ scores[:, fitted]
-        pull = design.weights @ scores[:, fitted]
-        steadied = information[fitted] + np.diag(self.precision[fitted])
-        self._pull = np.r_[pull, information[self.shape] @ np.linalg.solve(steadied, pull)]
+        # The normal fit balances the groups' scores against its priors and the design's weights. That pull stays.
+        scores, level = self._scores(np.zeros(len(self.precision))), design.n_direct
+        overall = np.average(scores[:, level], weights=design.population_weights)
+        self._pull = design.weights @ scores
+        self._pull[level : self.shape.start] -= overall * design.weights @ self._groups
+        self._pull[self.shape] = 0
 
     def update(self, point: Floats) -> Update:
         values, weights, precision = point[:-1], self._design.weights, self.precision.copy()
         precision[self.shape] *= np.exp(-2 * point[-1])
-        scores = self._scores(values)
+        scores = (self._scores(values, self._error) + self._scores(values, -self._error)) / 2
         self._shape_precision = precision[self.shape]
         self._covariance = np.linalg.inv((scores.T * weights) @ scores + np.diag(precision))
         step = self._covariance @ (weights @ scores - self._pull - precision * values)
@@ -107,14 +116,14 @@ class _ShapeModel:
         root = (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
         return rng.standard_normal((count, len(root))) @ root @ np.linalg.solve(posterior, with_shape)
 
-    def _scores(self, values: Floats) -> Floats:
+    def _scores(self, values: Floats, shift: Floats | float = 0.0) -> Floats:
         """`(n_students, n_parameters)`."""
         direct, axis = self._design.direct, SHAPE_GRID.axis
         b, a, s = np.split(values, [direct.shape[1], self.shape.start])
         tilt, inverse_scale = _FUNCTIONS @ s, np.exp(-self._groups @ a)
         expected = np.zeros((len(direct), 2 + len(s)))
         tables = tilt, np.gradient(tilt, axis), _FUNCTIONS, SHAPE_GRID.origin, SHAPE_GRID.spacing
-        _posterior_means(self._z, self._log_likelihood, direct @ b, inverse_scale, *tables, expected)
+        _posterior_means(self._z, self._log_likelihood, direct @ b + shift, inverse_scale, *tables, expected)
         density = np.exp(tilt - axis**2 / 2)
         by_location, by_scale = expected[:, :1] * inverse_scale[:, None], expected[:, 1:2] - 1
         by_shape = expected[:, 2:] - density @ _FUNCTIONS / density.sum()

@@ -20,7 +20,7 @@ from naep_pipeline.parallel import chunks, map_threads
 
 _STEADYING_STUDENTS = 20.0  # of average information, beside products of scores, which are noisy in a small group
 _LARGEST_CHANGE = 0.8  # of a variance, as a share of it
-_LARGEST_ALLOWANCE = 0.7
+_LARGEST_ALLOWANCE = 0.85
 
 
 class DrawnParameters(NamedTuple):
@@ -79,6 +79,24 @@ class ParameterPosterior:
         covariances = self._bases @ factors @ self._bases.mT
         return DrawnParameters(coefficients, schools, covariances, parameters.variance_coefficients + of_groups)
 
+    def variance_factors(self, rows: slice, variance_coefficients: Floats) -> Floats:
+        """`(n_students, n_sets)`: `exp(α'z)` for these drawn α, scaled so that their errors add nothing on average."""
+        z = self._regression.design.variance_predictors[rows]
+        errors = z @ self._variance_root[len(self._bases) * len(self._units) :]
+        return np.exp(z @ variance_coefficients.T - (errors * errors).sum(axis=1, keepdims=True) / 2)
+
+    def variance_of_means(self, reliability: Floats) -> Floats:
+        """Of each student's prior mean in the scales' common direction, over Σ; from each one's `reliability` there."""
+        design, model = self._regression.design, self._equations.models[-1]
+        average, size = self._equations.reliability[-1], design.weights.sum()
+        of_all = (model.predictor_df.sum() + model.school_df.sum()) / (size * average)
+        if design.school is None:
+            return np.full(len(reliability), of_all)
+        of_schools = design.school_weight / model.school_information
+        beyond_average = design.school_sums(reliability[:, None] - average)[:, 0]
+        own = design.school_weight / np.maximum(model.school_information + beyond_average, model.school_information / 4)
+        return own[design.school] + max(of_all - design.school_size @ of_schools / size, 0)
+
     @property
     def _directions(self) -> tuple[Floats, Floats]:
         return self._equations.basis, self._equations.reliability
@@ -91,7 +109,7 @@ class ParameterPosterior:
         design, reliability = self._regression.design, self._equations.reliability
         if not self._regression.shrinkage:
             return np.zeros(len(reliability))
-        unshrunk = design.n_direct - 1 + design.n_promoted
+        unshrunk = design.n_direct + design.n_promoted
         return np.minimum(2 * unshrunk / (design.weights.sum() * reliability * (1 + reliability)), _LARGEST_ALLOWANCE)
 
     def _cost_of_weighting(self) -> Floats:
