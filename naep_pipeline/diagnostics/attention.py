@@ -10,6 +10,7 @@ from naep_pipeline.data import ALL
 from naep_pipeline.diagnostics.options import DiagnosticOptions
 
 _REASONS = (
+    "routed",
     "constant",
     "computed",
     "miskeyed",
@@ -21,6 +22,10 @@ _REASONS = (
     "misfit",
     "often omitted",
     "often not reached",
+)
+_ROUTED = (
+    "went to students by ability. If other subscales chose it, calibrating each by itself biases every result: "
+    'use subscales = "joint" and distribution = "normal"'
 )
 _MOST_PARTIAL = 0.45  # short tests of sound items reach about 0.3
 
@@ -37,10 +42,12 @@ def attention_list(
     anchors: pd.DataFrame | None,
     computed: pd.DataFrame,
     links: pd.DataFrame,
+    routed: str | None,
 ) -> pd.DataFrame:
     """`item, scale, reason, detail`, the gravest reasons first. Each limit leaves room for sampling error."""
     findings = [
         *_classical(tables["item_statistics"], tables.get("distractors"), options),
+        *([_Finding(routed, "routed", _ROUTED)] if routed else []),
         *_computed(computed),
         *_weakly_linking(links),
         *_dependent(tables["local_dependence"], options),

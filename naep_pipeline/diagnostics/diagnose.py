@@ -11,6 +11,7 @@ from naep_pipeline.calibration import Calibration
 from naep_pipeline.calibration.joint import cavities
 from naep_pipeline.calibration.links import population_links
 from naep_pipeline.data import Assessment
+from naep_pipeline.data.routing import routed_item
 from naep_pipeline.diagnostics import classical, fit
 from naep_pipeline.diagnostics.attention import attention_list
 from naep_pipeline.diagnostics.computed import computed_items
@@ -90,13 +91,13 @@ def diagnose(
         tables["distractors"] = chosen
 
     computed, links = computed_items(takers, pairs().within_booklets(), names), _links(scales, calibration)
-    attention = attention_list(tables, options, anchors, computed, links)
+    attention = attention_list(tables, options, anchors, computed, links, _routed(assessment, calibration))
     if len(links):
         tables["population_links"] = links.assign(items=links["items"].map(len))
     drawn = (
         names
         if options.curves
-        else attention["item"][~attention["reason"].str.startswith(("often", "weak"))].unique()[:_MOST_CURVES]
+        else attention["item"][~attention["reason"].str.startswith(("often", "weak", "routed"))].unique()[:_MOST_CURVES]
     )
     if curves := [row for name in drawn for row in fit.item_curves(*places[name], minimums)]:
         tables["item_curves"] = pd.DataFrame(curves, columns=["item", "score", "theta", "n", "observed", "fitted"])
@@ -138,6 +139,11 @@ def _evidence(assessment: Assessment, calibration: Calibration) -> list[fit.Scal
         return fit.ScaleEvidence.gather(subtests[scale], *fitted, assessment.sample, group, given_others.get(scale))
 
     return map_threads(gather, by_scale)
+
+
+def _routed(assessment: Assessment, calibration: Calibration) -> str | None:
+    """Routing biases only items that were estimated one subscale at a time."""
+    return None if calibration.correlation is not None or calibration.is_fixed.all() else routed_item(assessment)
 
 
 def _links(scales: list[fit.ScaleEvidence], calibration: Calibration) -> pd.DataFrame:

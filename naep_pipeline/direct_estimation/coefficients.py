@@ -1,4 +1,4 @@
-"""One scale's latent regression under the full weight and under each replicate weight."""
+"""A latent regression under the full weight and under each replicate weight."""
 
 from dataclasses import replace
 from functools import partial
@@ -28,8 +28,8 @@ def replicated_coefficients(
     weights: Floats,
     options: DirectOptions,
     group_variances: bool,
-) -> Floats:
-    """`(n_predictors, n_weights)` on the θ metric. The first predictor is the intercept, the first weight the full one.
+) -> dict[str, Floats]:
+    """Each scale's `(n_predictors, n_weights)`, on the θ metric. The intercept and the full weight come first.
 
     With `group_variances` the other predictors are dummies, and each has a residual variance of its own.
     """
@@ -44,10 +44,12 @@ def replicated_coefficients(
     fit = partial(fit_latent_regression, responses[items.names], items, design, model, direct_ratio=_VAGUE)
 
     full = fit(weights=weights[:, 0])
-    if options.variance == "taylor":
-        return standardise @ (full.parameters.coefficients + _influence(full) @ (weights / weights[:, :1] - 1))
-    refits = map_threads(lambda weight: fit(weights=weight, start=full.parameters).parameters, weights.T[1:])
-    return standardise @ np.hstack([each.coefficients for each in (full.parameters, *refits)])
+    if options.variance == "taylor" and len(full.scales) == 1:
+        by_scale = [full.parameters.coefficients + _influence(full) @ (weights / weights[:, :1] - 1)]
+    else:
+        refits = map_threads(lambda weight: fit(weights=weight, start=full.parameters).parameters, weights.T[1:])
+        by_scale = list(np.transpose([each.coefficients for each in (full.parameters, *refits)]))
+    return {scale: standardise @ own for scale, own in zip(full.scales, by_scale, strict=True)}
 
 
 def _influence(fit: LatentRegression) -> Floats:

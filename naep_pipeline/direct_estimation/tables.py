@@ -9,6 +9,7 @@ import pandas as pd
 from naep_pipeline._core.compiled import Floats, Integers
 from naep_pipeline._core.errors import InputError
 from naep_pipeline.data import Assessment, DesignOptions
+from naep_pipeline.data.routing import routed_item
 from naep_pipeline.direct_estimation.coefficients import replicated_coefficients
 from naep_pipeline.direct_estimation.options import DirectOptions
 from naep_pipeline.estimation import ReportOptions
@@ -34,6 +35,7 @@ def estimate_directly(
     """Estimate the report's means and linear regressions by marginal maximum likelihood, with no plausible values.
 
     Each table is a latent regression `θ ~ N(β'x, σ²)` on its own variables alone, fitted to one subscale at a time.
+    Where the subscales' responses chose one another's items, they are fitted together, and refitted for each replicate.
 
     Parameters
     ----------
@@ -63,7 +65,8 @@ def estimate_directly(
     if any(scale.mean is not None for scale in scales.values()):
         raise InputError("Direct estimation needs each scale's slope and intercept, not a mean and sd.")
     origin = to_reporting_scale(dict.fromkeys(parameters.scales, np.zeros((len(assessment), 1))), scales).values
-    direct = _Direct(Sampled(origin, assessment, design, report), parameters, scales, options or DirectOptions())
+    sampled, is_routed = Sampled(origin, assessment, design, report), routed_item(assessment) is not None
+    direct = _Direct(sampled, parameters, scales, options or DirectOptions(), is_routed)
     tables = {"direct_estimates": list(direct.means()), "direct_regressions": list(direct.regressions())}
     return {
         name: pd.concat(parts, ignore_index=True).drop(columns="imputation_variance")
@@ -80,6 +83,7 @@ class _Direct:
     parameters: ItemParameters
     scales: Mapping[str, ScaleOptions]
     options: DirectOptions
+    is_routed: bool
 
     def means(self) -> Iterator[pd.DataFrame]:
         """One model for each table and population, in which every group that may be published has its own mean."""
@@ -116,18 +120,16 @@ class _Direct:
     ) -> dict:
         """The published columns of `contrasts @ coefficients` on every scale, or on `only` one.
 
-        Subscales are fitted one at a time. Their replicates line up, so the composite's variance is whole.
+        The subscales' replicates line up, so the composite's variance is whole.
         """
         names, items = [only] if only else list(self.sampled.values), self.parameters
         responses = self.sampled.assessment.responses.iloc[rows]
 
         def replicated(_: int, weights: Floats) -> Floats:
-            theta: dict[str, Floats] = {}
-            for scale in dict.fromkeys(items.scales):
-                theta[scale] = np.zeros((predictors.shape[1], weights.shape[1]))
-                if only == scale or only not in items.scales:
-                    own = items[items.scales == scale]
-                    theta[scale] = replicated_coefficients(responses, own, predictors, weights, self.options, means)
+            theta: dict[str, Floats] = dict.fromkeys(items.scales, np.zeros((predictors.shape[1], weights.shape[1])))
+            wanted = [own for scale, own in items.by_scale().items() if only == scale or only not in items.scales]
+            for own in [items] if self.is_routed else wanted:
+                theta |= replicated_coefficients(responses, own, predictors, weights, self.options, means)
             scores = to_reporting_scale(theta, self.scales).values
             for name in names:
                 scores[name][1:] -= self.sampled.values[name][0, 0]  # only the intercept takes the scale's origin
