@@ -73,14 +73,10 @@ def _log_sd(tilt: Floats) -> Floats:
 
 
 class _ShapeModel:
-    """Scoring steps for b, a and s, and the log of s's prior SD, end to end.
-
-    Scores are averaged over the error of each student's fitted mean, as the draws will be. At the floor of a test that
-    also removes the bias of taking the schools' effects at their mode.
-    """
+    """Scoring steps for b, a and s, and the log of s's prior SD, end to end."""
 
     def __init__(self, design: Design, residuals: Residuals) -> None:
-        z, probability, self._error = residuals
+        z, probability, error = residuals
         self._design, self._z = design, z
         self._log_likelihood = np.log(probability + 1e-300) + z * z / 2
         self._groups = np.column_stack([np.ones(len(z)), design.variance_predictors])
@@ -89,16 +85,20 @@ class _ShapeModel:
         self.shape = slice(len(self.precision) - len(_RELATIVE_SD), len(self.precision))
         self._covariance, self._shape_precision = np.diag(1 / self.precision), self.precision[self.shape]
         # The normal fit balances the groups' scores against its priors and the design's weights. That pull stays.
-        scores, level = self._scores(np.zeros(len(self.precision))), design.n_direct
+        normal, level = np.zeros(len(self.precision)), design.n_direct
+        scores = self._scores(normal)
         overall = np.average(scores[:, level], weights=design.population_weights)
         self._pull = design.weights @ scores
         self._pull[level : self.shape.start] -= overall * design.weights @ self._groups
         self._pull[self.shape] = 0
+        # The fitted means follow the students' own responses, which biases every score, most of all at a test's floor.
+        averaged = (self._scores(normal, error) + self._scores(normal, -error)) / 2
+        self._pull -= design.weights @ (averaged - scores)
 
     def update(self, point: Floats) -> Update:
         values, weights, precision = point[:-1], self._design.weights, self.precision.copy()
         precision[self.shape] *= np.exp(-2 * point[-1])
-        scores = (self._scores(values, self._error) + self._scores(values, -self._error)) / 2
+        scores = self._scores(values)
         self._shape_precision = precision[self.shape]
         self._covariance = np.linalg.inv((scores.T * weights) @ scores + np.diag(precision))
         step = self._covariance @ (weights @ scores - self._pull - precision * values)
