@@ -1,4 +1,4 @@
-"""The subscales' correlations in all the jurisdictions together, as a prior for the small ones.
+"""The subscales' covariance in all the jurisdictions together, as a prior for the small ones.
 
 Their own estimates cannot be averaged: each is kept positive definite, and so is too far from singular. Each lends
 instead the estimate that one scoring step without a prior gives, which is noisier but has no such bias.
@@ -18,6 +18,7 @@ from naep_pipeline.latent_regression.result import LatentRegression
 
 SMALL = 1_000  # a jurisdiction of a lower effective size borrows
 _PATTERN_DF, _LEVEL_DF = 8.0, 2.0
+_SPREAD_SD = 0.2  # the ratio of two subscales' SDs may differ from the pooled one by about 14%
 _POOLING_STEPS = 100
 
 
@@ -46,7 +47,7 @@ def borrows(weights: Floats, options: PopulationModelOptions, n_scales: int, n_j
 
 
 def shared_prior(evidence: Mapping[str, CovarianceEvidence]) -> CovariancePrior:
-    """The prior whose guide is the pooled correlation matrix, from each jurisdiction's evidence by name."""
+    """The prior around the pooled correlations and ratios of variances, from each jurisdiction's evidence by name."""
     in_order = [evidence[name] for name in sorted(evidence)]
     sizes, fitted, unconstrained, measurement = (np.array(part) for part in zip(*in_order, strict=True))
     pooled = np.average(fitted, axis=0, weights=sizes)
@@ -58,4 +59,4 @@ def shared_prior(evidence: Mapping[str, CovarianceEvidence]) -> CovariancePrior:
         new = new_covariance(basis, basis.T @ score @ basis, curvature, CovariancePrior(), "everything")
         pooled = (pooled + new) / 2  # half steps, as the curvature is approximate
     sd = np.sqrt(pooled.diagonal())
-    return CovariancePrior(pooled / np.outer(sd, sd), _PATTERN_DF, _LEVEL_DF)
+    return CovariancePrior(pooled / np.outer(sd, sd), _PATTERN_DF, _LEVEL_DF, 2 * np.log(sd), _SPREAD_SD)

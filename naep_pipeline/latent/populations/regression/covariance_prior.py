@@ -13,7 +13,6 @@ from naep_pipeline._core.compiled import Floats
 
 _USUAL_CORRELATION = 0.9
 _VARIANCE_DF = 2.0  # over all the scales, toward a variance of 1: it keeps them from 0 and from infinity
-_SPREAD_SD = 0.7  # of the log variances about their mean: it keeps one that is barely measured near the rest
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,11 +30,17 @@ class CovariancePrior:
         ν.
     level_df : float
         Of the ratio's prior, for each direction between the scales.
+    log_variances : ndarray or float
+        What the scales' log variances are expected to be, but for a common amount.
+    spread_sd : float
+        How far they may differ from that. It keeps a scale that is barely measured near the rest.
     """
 
     guide: Floats | None = None
     pattern_df: float = 2.0
     level_df: float = 0.5
+    log_variances: Floats | float = 0.0
+    spread_sd: float = 0.7
 
     def terms(self, basis: Floats, jointly: bool = True) -> tuple[Floats, Floats]:
         """Twice the score of E in `Σ = basis (I + E) basis'`, and twice the information about E flattened.
@@ -50,8 +55,8 @@ class CovariancePrior:
         information = variance_df * log_variances.T @ log_variances
         if jointly:
             deviations = log_variances - log_variances.mean(axis=0)
-            score -= 2 / _SPREAD_SD**2 * np.log(variances) @ deviations
-            information += 2 / _SPREAD_SD**2 * deviations.T @ deviations
+            score -= 2 / self.spread_sd**2 * (np.log(variances) - self.log_variances) @ deviations
+            information += 2 / self.spread_sd**2 * deviations.T @ deviations
             stretches = np.linalg.inv(root).T[:, :, None] * root[:, None, :]  # what each variance alone does to E
             to_correlations = np.eye(root.size) - (stretches + stretches.mT).reshape(n_scales, -1).T @ log_variances / 2
             pull = np.eye(n_scales) - root.T @ self._inverse_mode(root @ root.T) @ root
