@@ -1,7 +1,7 @@
 """Calibrate or link, impute, and scale."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,6 @@ from naep_pipeline.data import Assessment
 from naep_pipeline.fitting.options import FitOptions
 from naep_pipeline.fitting.warm_start import WarmStart
 from naep_pipeline.imputation import Imputation, PlausibleValues, impute, to_reporting_scale
-from naep_pipeline.imputation.item_error import with_item_error
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.parallel import threads
 from naep_pipeline.trend import EarlierYear, YearLink, link_year
@@ -123,7 +122,7 @@ def fit_assessment(
             "calibration", lambda _: calibrate_assessment(assessment, options.calibration, fixed=fixed)
         )
         matched = [name for name, scale in scales.items() if scale.sd]
-        imputation = run_stage("imputation", partial(_impute_with_error, assessment, options, calibration, matched))
+        imputation = run_stage("imputation", partial(_impute, assessment, options, calibration, matched=matched))
         imputation = imputation.of_model(assessment.students.columns, options.conditioning, options.key_terms)
         theta = imputation.theta
 
@@ -132,20 +131,15 @@ def fit_assessment(
 
 
 def _impute(
-    assessment: Assessment, options: FitOptions, parameters: ItemParameters, progress: Progress | None = None
+    assessment: Assessment,
+    options: FitOptions,
+    items: Calibration | ItemParameters,
+    progress: Progress | None = None,
+    matched: Collection[str] = (),
 ) -> Imputation:
-    model, draws = options.conditioning, options.plausible_values
+    model, draws, terms = options.conditioning, options.plausible_values, options.key_terms
     return impute(
-        assessment, parameters, model, draws, key_terms=options.key_terms, seed=options.seed, progress=progress
-    )
-
-
-def _impute_with_error(
-    assessment: Assessment, options: FitOptions, calibration: Calibration, matched: list[str], progress: Progress | None
-) -> Imputation:
-    found = _impute(assessment, options, calibration.parameters, progress)
-    return replace(
-        found, theta=with_item_error(found.theta, assessment.jurisdiction, calibration, matched, options.seed)
+        assessment, items, model, draws, key_terms=terms, matched=matched, seed=options.seed, progress=progress
     )
 
 

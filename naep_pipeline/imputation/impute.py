@@ -1,6 +1,6 @@
 """Conditioning, latent regression and draws for every jurisdiction."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,12 +14,14 @@ from naep_pipeline._core.compiled import Floats
 from naep_pipeline._core.drawn import holding
 from naep_pipeline._core.errors import InputError
 from naep_pipeline._core.summary import Summarised
+from naep_pipeline.calibration import Calibration
 from naep_pipeline.conditioning import ConditioningSet, build_conditioning_set
 from naep_pipeline.conditioning.absent import borrowed_background
 from naep_pipeline.conditioning.conditioning_set import held_terms
 from naep_pipeline.conditioning.contrasts import Term
 from naep_pipeline.data import ALL, Assessment
 from naep_pipeline.imputation.draws import draw_plausible_values
+from naep_pipeline.imputation.item_error import with_item_error
 from naep_pipeline.imputation.options import PlausibleValueOptions
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.latent.populations.regression import RegressionParameters
@@ -67,11 +69,12 @@ class Imputation(Summarised):
 @threads()
 def impute(
     assessment: Assessment,
-    parameters: ItemParameters,
+    parameters: Calibration | ItemParameters,
     model: PopulationModelOptions | None = None,
     draws: PlausibleValueOptions | None = None,
     *,
     key_terms: Sequence[str | Term] = (),
+    matched: Collection[str] = (),
     seed: int = 0,
     progress: Callable[[int, int], None] | None = None,
 ) -> Imputation:
@@ -84,14 +87,16 @@ def impute(
     ----------
     assessment : Assessment
         The students, their responses and their weights.
-    parameters : ItemParameters
-        The items, which are held.
+    parameters : Calibration or ItemParameters
+        The items. The values carry a calibration's error; bare parameters count as known.
     model : PopulationModelOptions, optional
         The keys of `[conditioning]`.
     draws : PlausibleValueOptions, optional
         The keys of `[plausible_values]`.
     key_terms : sequence
         The variables and crossings that tables will be made of, such as a report's `terms`.
+    matched : collection of str
+        The scales that will be set to a mean and SD, which leaves the whole sample's without the items' error.
     seed : int
         The same seed gives the same values.
     progress : callable, optional
@@ -102,8 +107,9 @@ def impute(
     Imputation
     """
     rows, model = assessment.jurisdictions(), model or PopulationModelOptions()
-    task = _Task(parameters, model, draws, key_terms, seed)
-    weights, n_scales = assessment.sample.weight, len(parameters.by_scale())
+    items = parameters.parameters if isinstance(parameters, Calibration) else parameters
+    task = _Task(items, model, draws, key_terms, seed)
+    weights, n_scales = assessment.sample.weight, len(items.by_scale())
     small = [name for name, own in rows.items() if borrows(weights[own], model, n_scales, len(rows))]
 
     def students_of(name: str) -> Assessment:
@@ -128,6 +134,8 @@ def impute(
     for own, part in zip(rows.values(), parts, strict=True):
         for scale, values in part.theta.items():
             theta[scale][own] = values
+    if isinstance(parameters, Calibration):
+        theta = with_item_error(theta, assessment.jurisdiction, parameters, matched, seed)
     models, contrasts, correlations = (
         pd.concat([getattr(part, name) for part in parts], ignore_index=True)
         for name in ("models", "contrasts", "correlations")

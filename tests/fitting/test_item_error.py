@@ -8,7 +8,7 @@ from naep_pipeline.calibration.calibrate import calibrate_assessment
 from naep_pipeline.data import build_assessment
 from naep_pipeline.diagnostics import diagnose
 from naep_pipeline.fitting import FitOptions, fit_assessment
-from naep_pipeline.imputation import PlausibleValueOptions, ScaleOptions
+from naep_pipeline.imputation import PlausibleValueOptions, ScaleOptions, impute
 from tests.calibration.simulated import answer, draw_items, table_of
 from tests.calibration.test_joint import subscales
 
@@ -52,6 +52,17 @@ def test_the_values_carry_it_and_the_estimates_stay(loosely_anchored):
     added = by_set(carried).var(axis=1) - by_set(plain).var(axis=1)
     np.testing.assert_allclose(added, carried.calibration.metric_covariance.diagonal(), rtol=0.3)
     np.testing.assert_allclose(by_set(carried).mean(axis=1), by_set(plain).mean(axis=1), atol=0.005)
+
+
+def test_impute_carries_it_from_a_calibration_and_not_from_bare_parameters(loosely_anchored):
+    anchors, assessment = loosely_anchored
+    whole = fit_assessment(assessment, fixed=anchors)
+    carried, plain = (
+        impute(assessment, items, seed=whole.options.seed).theta["theta"]
+        for items in (whole.calibration, whole.calibration.parameters)
+    )
+    np.testing.assert_array_equal(carried, whole.imputation.theta["theta"])
+    assert carried.std(axis=0).var() > 2 * plain.std(axis=0).var()
 
 
 @pytest.mark.parametrize("is_anchored", [True, False])
