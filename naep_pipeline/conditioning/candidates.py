@@ -51,12 +51,16 @@ class Candidates:
 
     def columns(self, contrasts: Sequence[int]) -> Floats:
         """`(n_students, len(contrasts))`, centred."""
-        columns = np.empty((len(contrasts), len(self.blocks[0].code)))
-        for column, contrast in zip(columns, contrasts, strict=True):
-            block, code = self._place(contrast)
-            column[:] = (block.code == code) if block.value is None else (block.code == code) * block.value
-            column -= self.mean[contrast]
-        return columns.T
+        wanted = np.array(contrasts, dtype=np.intp)
+        columns = np.tile(-self.mean[wanted], (len(self.blocks[0].code), 1))
+        column_of = np.full(len(self.mean), -1)
+        column_of[wanted] = np.arange(len(wanted))
+        for number in np.unique(self.block_of[wanted]):
+            block = self.blocks[number]
+            column = np.append(column_of[self.block_of == number], -1)[block.code]  # a code of -1 has no contrast
+            rows = np.flatnonzero(column >= 0)
+            columns[rows, column[rows]] += 1 if block.value is None else block.value[rows]
+        return columns
 
     def _place(self, contrast: int) -> tuple[Block, int]:
         number = self.block_of[contrast]

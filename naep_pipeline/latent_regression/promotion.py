@@ -12,7 +12,8 @@ from naep_pipeline._core.compiled import Floats, Integers
 from naep_pipeline.conditioning.candidates import Candidates
 from naep_pipeline.latent.populations.regression import Design, RegressionStep
 from naep_pipeline.latent.populations.regression.design import sums_by_code
-from naep_pipeline.latent.populations.regression.effects import Equations
+from naep_pipeline.latent.populations.regression.effects import Equations, MixedModel
+from naep_pipeline.parallel import map_threads
 
 _EVIDENCE = 2.1  # as a normal deviate. A contrast promoted by chance costs only noise, for which the draws allow
 _EVIDENCE_FOR_VARIABLE = 4.0  # with this much, a variable's other categories follow
@@ -122,11 +123,14 @@ def _shortlist(candidates: Candidates, design: Design, equations: Equations, res
 def _information(design: Design, equations: Equations, columns: Floats) -> tuple[Floats, Floats]:
     """`(n_directions, n_columns, n_columns)`, beyond the model's effects; and each column's own, in the last."""
     (cross, gram), by_school = design.products(columns), design.school_sums(columns)
-    information = []
-    for rho, model in zip(equations.reliability, equations.models, strict=True):
+
+    def in_direction(direction: tuple[float, MixedModel]) -> Floats:
+        rho, model = direction
         beside_predictors = (rho * cross - rho * by_school.T @ model.school_slopes) @ model.root.T
         beside_schools = rho * by_school.T / np.sqrt(model.school_information)
-        information.append(rho * gram - beside_schools @ beside_schools.T - beside_predictors @ beside_predictors.T)
+        return rho * gram - beside_schools @ beside_schools.T - beside_predictors @ beside_predictors.T
+
+    information = map_threads(in_direction, zip(equations.reliability, equations.models, strict=True))
     return np.array(information), equations.reliability[-1] * (gram.diagonal() + 1)
 
 
