@@ -13,11 +13,7 @@ from naep_pipeline.diagnostics import Minimums, check_diagnostics, diagnose
 from naep_pipeline.estimation.rules import fewest_students
 from naep_pipeline.imputation.scale_checks import check_scale_names
 from naep_pipeline.runs.booklets import booklet_of, marks_pages, require_every_page, scale_and_max_scores
-from naep_pipeline.runs.page_order import (
-    BOOKLET,
-    in_place_of,
-    scale_and_probability,
-)
+from naep_pipeline.runs.page_order import BOOKLET, in_place_of, scale_and_probability
 from naep_pipeline.runs.run import Run
 from naep_pipeline.runs.stages import Stages
 from naep_pipeline.spec import Spec

@@ -82,9 +82,8 @@ class FittedScale:
 
         Where no item is fixed, the populations themselves define the origin and any unit that the slopes leave free.
         """
-        in_reported_units = np.diag(np.tile([self._metric(self._groups)[0], 1.0], len(populations)))[
-            populations.repeat(2)
-        ]
+        slope = self._metric(self._groups)[0]
+        in_reported_units = np.diag(np.tile([slope, 1.0], len(populations)))[populations.repeat(2)]
         if self.items.fixed is not None:
             return in_reported_units
         return about_the_whole(fit, unit=bool(self._estimated.slope.all())) @ in_reported_units

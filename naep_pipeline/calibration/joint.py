@@ -64,10 +64,8 @@ def cavities(calibration: Calibration, subtests: Mapping[str, Subtest], populati
     order = [list(calibration.fits).index(scale) for scale in subtests]
     assert calibration.correlation is not None
     covariance = calibration.correlation[np.ix_(order, order)] * sd[:, :, None] * sd[:, None]
-    prior, posterior = (
-        StudentPriors(mean[population], covariance, population, np.ones(len(population))),
-        _posterior(on_one_grid),
-    )
+    prior = StudentPriors(mean[population], covariance, population, np.ones(len(population)))
+    posterior = _posterior(on_one_grid)
     means, precisions = posterior.cavities(prior, posterior.expect(on_one_grid, prior, prior.variance_factor).moments)
     return {
         scale: GridPrior.of_normals(subtest.grid, means[k], precisions[k])

@@ -234,10 +234,8 @@ class Tables(Sampled):
         jackknives = None if refits is None else self._jackknives(scale, contrasts, refits)
         if own_interval.any():
             # A percentile moves in steps, which inflate its replicate variance; their mean over the values is smooth.
-            summaries, percentiles = (
-                summaries[:, :, own_interval],
-                average.reshape(n_positions, -1)[first[own_interval]],
-            )
+            summaries = summaries[:, :, own_interval]
+            percentiles = average.reshape(n_positions, -1)[first[own_interval]]
             summaries[:, 1:] = summarise(percentiles, replicates.multiplier)[1:]
             smooth = pool(summaries, replicates, design_df[own_interval])
             smooth = smooth if jackknives is None else with_total_error(smooth, jackknives[own_interval])

@@ -27,9 +27,8 @@ def slope_windows(students: Integers, shares: Floats) -> Floats:
     """
     n, z = np.maximum(students, 3)[:, None], ndtri(shares)
     reach = _REACH * n ** (-1 / 3)
-    lower = np.clip(
-        ndtr(z - reach), 0.5 / n, 1 - 1.5 / n
-    )  # the lowest and highest students stand at 0.5/n from the ends
+    # The lowest and highest students stand at 0.5/n from the ends.
+    lower = np.clip(ndtr(z - reach), 0.5 / n, 1 - 1.5 / n)
     upper = np.clip(ndtr(z + reach), 1.5 / n, 1 - 0.5 / n)
     return np.stack([lower, upper, 1 / ((ndtri(upper) - ndtri(lower)) * normal_density(z))], axis=2)
 

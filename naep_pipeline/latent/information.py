@@ -74,10 +74,8 @@ def _grid_products(
     (subtest,), groups = model.subtests, model.population
     posteriors, gradient = student_posteriors(subtest, groups.prior()), groups.log_density_gradient()
     degree = int(np.clip(50 / np.sqrt(1 + np.median(subtest.likelihood.n_responses)), 2, 14))  # long tests need few
-    total, position = (
-        np.zeros((products.size, products.size)),
-        np.arange(groups.values.size).reshape(gradient.shape[:2]),
-    )
+    total = np.zeros((products.size, products.size))
+    position = np.arange(groups.values.size).reshape(gradient.shape[:2])
     of_groups = np.zeros((*gradient.shape[:2], gradient.shape[1]))
     for rows in chunks(len(model.weights), _STUDENTS_A_PIECE):
         weights, group = model.weights[rows] * (subtest.likelihood.n_responses[rows] > 0), groups.group[rows]

@@ -94,11 +94,8 @@ class _Response:
 
     def with_population(self, groups: CorrelatedGroups, g: int, weights: Floats) -> tuple[Floats, Floats]:
         """Each polynomial's response to group g's parameters, and the log-likelihood's second derivatives by those."""
-        (v, A), derivatives, count = (
-            groups.prior_scores(g, self._moments),
-            groups.covariance_derivatives(g),
-            groups.n_scales,
-        )
+        v, A = groups.prior_scores(g, self._moments)
+        derivatives, count = groups.covariance_derivatives(g), groups.n_scales
         # To the first order, each parameter acts as this change of the prior's mean.
         as_mean = np.concatenate([np.tile(np.eye(count), (len(v), 1, 1)), np.tensordot(v, derivatives, (1, 1))], axis=1)
         prior_share = self._moments.covariance @ np.linalg.inv(groups.covariances[g])

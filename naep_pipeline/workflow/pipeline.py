@@ -135,7 +135,7 @@ def _stage_keys(spec: Spec, assessment: Assessment, earlier: Run | None, hashes:
     if spec.items is not None:
         calibration, model = keys.setdefault("calibration", fingerprint(of_items, hashes)), spec.population_model()
         terms = resolve_terms(assessment.students.columns, model, spec.key_terms(assessment))[:2]
-        matched = [name for name, scale in spec.scales.items() if scale.sd and spec.calibration.fixed]
+        matched = [name for name, scale in spec.scales.items() if scale.sd]
         of_values = calibration, spec.design.school, model, terms, spec.plausible_values, spec.seed, matched
         keys["imputation"] = fingerprint(of_values, hashes)
     return keys

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -69,6 +70,14 @@ def test_a_rerun_reuses_what_is_unchanged_and_equals_a_fresh_run(project, result
     spec = project / "data/spec.toml"
     edit(spec, old, new)
     assert naep_pipeline.run(spec, project / "out").manifest["reused"] == reused
+    naep_pipeline.run(spec, project / "fresh")
+    assert results_in(project / "out") == results_in(project / "fresh")
+
+
+def test_values_are_redrawn_when_a_scale_is_no_longer_matched_to_an_sd(project, results_in):
+    spec = project / "data/spec.toml"
+    spec.write_text(re.sub(r", mean = [\d.]+, sd = [\d.]+", "", spec.read_text()))
+    assert naep_pipeline.run(spec, project / "out").manifest["reused"] == ["calibration"]
     naep_pipeline.run(spec, project / "fresh")
     assert results_in(project / "out") == results_in(project / "fresh")
 

@@ -156,9 +156,8 @@ class CorrelatedGroups(Population):
             score[:, shared].sum(axis=0) + barrier_score - eliminated[:, 0],
         )
         of_correlations, terms = self._moved_correlation(_DAMPING * of_correlations)
-        of_groups = (_DAMPING * solved[:, :, 0] - solved[:, :, 1:] @ of_correlations).clip(
-            -_LONGEST_STEP, _LONGEST_STEP
-        )
+        of_groups = _DAMPING * solved[:, :, 0] - solved[:, :, 1:] @ of_correlations
+        of_groups = of_groups.clip(-_LONGEST_STEP, _LONGEST_STEP)
 
         change = np.append(of_groups[is_free], terms - self.correlation_terms)
         log_prior += _CORRELATION_BARRIER * np.linalg.slogdet(self.correlation)[1]

@@ -36,10 +36,8 @@ def posterior_of_sum(
     pull = centres @ precision
     # The log of the prior over the proposal is a parabola along each line.
     level = (np.einsum("irk,irk->ir", across, across) - np.einsum("irk,irk->ir", pull, centres)) / 2
-    slope, curvature = (
-        np.einsum("irk,ik->ir", pull, direction),
-        np.einsum("ik,ikm,im->i", direction, precision, direction),
-    )
+    slope = np.einsum("irk,ik->ir", pull, direction)
+    curvature = np.einsum("ik,ikm,im->i", direction, precision, direction)
     weights = np.zeros((len(root), len(_NODES)))
     lines = centres + prior.mean[:, None], direction, _NODES
     _add_lines(table, grid.origin, grid.spacing, *lines, level, slope, curvature, weights)
