@@ -22,13 +22,16 @@ def expansion_step(model: LatentModel[Any], item_scores: list[Floats], populatio
     if not isinstance(population, MetricStep) or not item_scores:
         return 0.0
     count = len(population.information) // 2
-    score, information = population.directions @ population.score, population.information.copy()
+    score, information = population.score.copy(), population.information.copy()
     is_held, of_items, first, scores = information.diagonal() > 0, [], 0, iter(item_scores)
     for subtest in model.subtests:
         dimensions = np.arange(first, first := first + subtest.grid.n_dimensions)
         if subtest.is_estimated:
             own, directions = np.append(dimensions, count + dimensions), subtest.coefficients.metric_directions()
-            score[own] += directions.reshape(len(own), -1) @ next(scores).ravel()
+            item_score = population.share * next(scores)
+            if population.share < 1:
+                item_score += (1 - population.share) * subtest.parameter_map.priors.terms(subtest.coefficients).score
+            score[own] += directions.reshape(len(own), -1) @ item_score.ravel()
             information[own, own] += np.repeat(subtest.parameter_map.priors.metric_information, len(dimensions))
             of_items.append((subtest.parameter_map, own, directions.reshape(len(own), -1)))
     amounts = np.zeros(2 * count)

@@ -73,13 +73,15 @@ class MetricStep(PopulationStep):
     """The M-step of a population whose reference group holds the metric, with what parameter expansion needs.
 
     The metric's directions are the shift of every dimension, and then its stretch.
-    score: the gradient by the free parameters; directions: how those move in each direction of the metric.
+    score: its part of the gradient in those directions; directions: how its free parameters move in each.
     information: the reference group's, about the directions; 0 in the rows of those that it does not hold.
+    share: how much of the likelihood's gradient is to come from the free parameters. `score` has all the rest.
     """
 
     score: Floats
     directions: Floats
     information: Floats
+    share: float = 1.0
 
 
 class Population(ABC):

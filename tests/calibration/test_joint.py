@@ -32,6 +32,18 @@ def engine_fits(monkeypatch):
     return fits
 
 
+@pytest.mark.parametrize("model", ["3PL", "Rasch"])
+def test_many_populations_converge_as_fast_as_a_few_and_whichever_holds_the_metric(model):
+    rng, group = np.random.default_rng(2), np.arange(12_000) % 60
+    _, table, responses = subscales(rng, 12_000, 4, [model] * 8, 0.9, shift=rng.normal(0, 0.3, 60)[group])
+    first, second = (
+        calibrate(responses, table, CalibrationOptions(standard_errors=False), populations=labels)
+        for labels in (group, 59 - group)
+    )
+    assert max(first.fits["s0"].iterations, second.fits["s0"].iterations) < 40
+    np.testing.assert_allclose(first.parameters.b, second.parameters.b, atol=0.02)  # the weak priors differ
+
+
 def test_routing_on_the_total_score_leaves_slopes_and_sds_unbiased():
     rng = np.random.default_rng(0)
     items, table, responses = subscales(rng, 6_000, 4, ["2PL"] * 12, 0.9)

@@ -163,9 +163,18 @@ class CorrelatedGroups(Population):
         log_prior += _CORRELATION_BARRIER * np.linalg.slogdet(self.correlation)[1]
         if is_free.all():
             return PopulationStep(change, log_prior)
-        directions = np.pad(metric_directions(self.values[:, :count], is_free), [(0, 0), (0, len(terms))])
-        free_score = np.pad(score[:, own][is_free], (0, len(terms)))
-        return MetricStep(change, log_prior, free_score, directions, self._metric_information(own_information))
+        # Moving all but the reference group is as moving that group back. Its own score says so far more exactly than
+        # the sum of all the others', whose slight error would fling the metric where the reference is a small share.
+        reference, directions = self._reference, metric_directions(self.values[:, :count], is_free)
+        share = np.average(self.group == reference, weights=self.weights)
+        of_free = directions @ (share * score[:, own] + (1 - share) * prior_score)[is_free]
+        of_metric = of_free - (1 - share) * (score[reference, own] - prior_score[reference])
+        directions = np.pad(directions, [(0, 0), (0, len(terms))])
+        return MetricStep(change, log_prior, of_metric, directions, self._metric_information(own_information), share)
+
+    @property
+    def _reference(self) -> int:
+        return int((~self.is_free).any(axis=1).argmax())
 
     def _pairs(self) -> Floats:
         """R's derivatives by each correlation."""
@@ -204,7 +213,7 @@ class CorrelatedGroups(Population):
 
     def _metric_information(self, observed: Floats) -> Floats:
         """The reference group's: as if θ were seen, in so far as the items' own step makes up for the rest."""
-        reference, count = int((~self.is_free).any(axis=1).argmax()), self.n_scales
+        reference, count = self._reference, self.n_scales
         size, precision = self.weights @ (self.group == reference), np.linalg.inv(self.correlation)
         complete = np.zeros((2 * count, 2 * count))
         complete[:count, :count] = np.linalg.inv(self.covariances[reference])

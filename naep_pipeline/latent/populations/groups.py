@@ -101,7 +101,8 @@ class NormalGroups(Population):
         if self.is_free.all():
             return PopulationStep(change, 0.0)
         of_reference = np.diag(sizes @ ~self.is_free[:, : 2 * count] * np.repeat([1, 2], count))
-        return MetricStep(change, 0.0, score, metric_directions(self.mean, self.is_free), of_reference)
+        directions = metric_directions(self.mean, self.is_free)
+        return MetricStep(change, 0.0, directions @ score, directions, of_reference)
 
 
 class MultinomialGroups(Population):
