@@ -43,9 +43,8 @@ def checked_bookmarks(ratings: pd.DataFrame, booklet: pd.DataFrame, source: str)
         return table
     table = _checked(ratings, ["judge", "level"], "score", source)
     table["item"] = table["item"].astype(str).str.strip()
-    table["page"] = table[["item", "score"]].join(booklet.set_index(["item", "score"])["page"], ["item", "score"])[
-        "page"
-    ]
+    keys = ["item", "score"]
+    table["page"] = table[keys].join(booklet.set_index(keys)["page"], keys)["page"]
     unknown = "score {0.score:g} of item {0.item}, which has no page on this scale. Correct it."
     _refuse(table, table["page"].isna(), source, unknown.format)
     return table
