@@ -28,6 +28,11 @@ def relative_weights(weights: ArrayLike | None, students: pd.Index) -> Floats:
     return values / values.mean()
 
 
+def effective_size(weights: Floats) -> float:
+    """`(Σw)² / Σw²`: the equally weighted sample that would be as precise (Kish, 1965, Survey Sampling)."""
+    return float(weights.sum() ** 2 / (weights @ weights)) if len(weights) else 0.0
+
+
 def weight_per_effective_student(weights: Floats, members: Iterable[Booleans]) -> Floats:
     """`Σ w² / Σ w` within each set of students, or 1 for one without weight: their weight over Kish's effective size.
 

@@ -9,8 +9,9 @@ import pandas as pd
 from scipy.special import ndtri
 
 from naep_pipeline._core.compiled import Floats, Integers
+from naep_pipeline._core.weights import effective_size
 from naep_pipeline.data import Assessment, Status
-from naep_pipeline.diagnostics.publishing import FEWEST_RESPONSES, effective_size
+from naep_pipeline.diagnostics.publishing import FEWEST_RESPONSES
 
 
 @dataclass(frozen=True, eq=False)

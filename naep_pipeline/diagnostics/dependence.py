@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from naep_pipeline._core.compiled import Floats
+from naep_pipeline._core.weights import effective_size
 from naep_pipeline.diagnostics.classical import Takers, covariance_of
-from naep_pipeline.diagnostics.publishing import FEWEST_RESPONSES, effective_size
+from naep_pipeline.diagnostics.publishing import FEWEST_RESPONSES
 from naep_pipeline.parallel import chunks
 
 _SCREENED_CORRELATION, _SCREENED_Q3 = 0.4, 0.1

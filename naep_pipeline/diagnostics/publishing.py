@@ -29,11 +29,6 @@ class Minimums:
         return school is None or int(np.count_nonzero(np.bincount(school[rows]))) >= self.schools
 
 
-def effective_size(weights: Floats) -> float:
-    """`(Σw)² / Σw²`: the equally weighted sample that would be as precise (Kish, 1965, Survey Sampling)."""
-    return float(weights.sum() ** 2 / (weights @ weights)) if len(weights) else 0.0
-
-
 def clustering_effect(influence: Floats, school: Integers | None) -> float:
     """How much schools add to the variance of a sum of these terms: a factor of 1 or more."""
     centred = influence - influence.mean()

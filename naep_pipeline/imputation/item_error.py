@@ -11,6 +11,7 @@ import pandas as pd
 from scipy.linalg import block_diag
 
 from naep_pipeline._core.compiled import Floats
+from naep_pipeline._core.matrices import symmetric_root
 from naep_pipeline.calibration import Calibration
 from naep_pipeline.calibration.metric_error import about_the_whole
 from naep_pipeline.latent.populations.groups import moments
@@ -39,8 +40,7 @@ def with_item_error(
 
     whole = np.eye(2 * len(labels))
     kept = block_diag(*(about_the_whole(fit) if scale in matched else whole for scale, fit in fits.items()))
-    variances, axes = np.linalg.eigh(kept @ covariance @ kept.T)
-    root = (axes * np.sqrt(variances.clip(0))) @ axes.T
+    root = symmetric_root(kept @ covariance @ kept.T)
     noise = np.random.default_rng([seed, _STREAM]).standard_normal((len(root), count))
     # Centred draws add nothing to an estimate, so they must not count toward the 1/M of Rubin's rule.
     noise = (noise - noise.mean(axis=1, keepdims=True)) * np.sqrt(count / (count + 1))

@@ -16,6 +16,7 @@ import numpy as np
 
 from naep_pipeline._core.acceleration import Update, find_fixed_point
 from naep_pipeline._core.compiled import Floats, kernel
+from naep_pipeline._core.matrices import symmetric_root
 from naep_pipeline.latent import Grid
 from naep_pipeline.latent.populations.regression import Design
 from naep_pipeline.latent.populations.regression.variances import VARIANCE_PRIOR_PRECISION
@@ -112,8 +113,7 @@ class _ShapeModel:
         """`(count, n_parameters)`: the sampling errors of s, which b and a follow. The regression draws their own."""
         with_shape = self._covariance[self.shape]
         posterior = with_shape[:, self.shape]
-        values, vectors = np.linalg.eigh(posterior - (posterior * self._shape_precision) @ posterior)
-        root = (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
+        root = symmetric_root(posterior - (posterior * self._shape_precision) @ posterior)
         return rng.standard_normal((count, len(root))) @ root @ np.linalg.solve(posterior, with_shape)
 
     def _scores(self, values: Floats, shift: Floats | float = 0.0) -> Floats:

@@ -5,6 +5,7 @@ from scipy.special import ndtr
 
 from naep_pipeline._core.compiled import Floats, Integers
 from naep_pipeline._core.errors import InputError
+from naep_pipeline._core.weights import effective_size
 
 _NODES = np.sinh(np.linspace(-5, 5, 501))  # in SDs from the mean: 0.02 apart at the centre, and out to 74
 _STEP, _STEPS = 0.2, 40  # residuals are counted in steps of this many of their SDs, up to so many on either side
@@ -80,7 +81,7 @@ def _knots(scores: Floats, weights: Floats) -> Floats:
     scores, weights = scores[weights > 0], weights[weights > 0]
     if len(np.unique(scores)) < 2:
         raise InputError("The composite does not vary, so no item can be placed on it. Check its scales' limits.")
-    count = max(2, round(1.5 * (weights.sum() ** 2 / (weights @ weights)) ** 0.2))
+    count = max(2, round(1.5 * effective_size(weights) ** 0.2))
     order = np.argsort(scores, kind="stable")
     shares = ndtr(np.linspace(-_OUTER_KNOT, _OUTER_KNOT, count))
     knots = np.unique(scores[order[np.searchsorted(weights[order].cumsum(), shares * weights.sum())]])

@@ -20,6 +20,8 @@ import numpy as np
 import pandas as pd
 
 from naep_pipeline._core.compiled import Floats, Integers
+from naep_pipeline._core.matrices import symmetric_root
+from naep_pipeline._core.weights import relative_weights
 from naep_pipeline.data import Assessment
 from naep_pipeline.items import ItemParameters
 from naep_pipeline.latent import ByMoments
@@ -41,7 +43,7 @@ def unit_influences(year: Assessment, items: ItemParameters, units: pd.Series) -
     A unit's row is the change in the scores without it, scaled so that the squares sum to a jackknife variance. The
     rows marked `noise` are a root of what that sum would be expected to be from the noise of the responses alone.
     """
-    fit, weights = fit_normal(year, items), year.sample.weight / year.sample.weight.mean()
+    fit, weights = fit_normal(year, items), relative_weights(year.sample.weight, year.students.index)
     cells = _Cells.of(items, units)
     cluster = _clusters(year)
     scores, information, shares = _sums(fit, items, cells, weights, cluster)
@@ -56,7 +58,8 @@ def unit_influences(year: Assessment, items: ItemParameters, units: pd.Series) -
     scales, (unit_of_cell, names) = np.array(fit.scales), pd.factorize(cells.unit)
     by_unit = np.zeros((len(scatter), len(names), len(scales), 2))
     by_unit[:, unit_of_cell, cells.scale] = changes[1:]
-    root = _root(by_unit.reshape(-1, 2 * len(scales))).reshape(-1, 2)
+    noise = by_unit.reshape(-1, 2 * len(scales))
+    root = symmetric_root(noise.T @ noise).reshape(-1, 2)
     labels = {
         "scale": np.append(scales[cells.scale], np.tile(scales, 2 * len(scales))),
         "noise": np.repeat([False, True], [len(cells.unit), len(root)]),
@@ -167,9 +170,3 @@ def _without_each_cell(departures: Floats, shares: Floats, scale: Integers) -> F
         pull = np.linalg.solve(rest, share) * np.sqrt(multiplier(int(np.count_nonzero(leverage))))
         changes[:, own] = np.einsum("cab,scb->sca", pull, overall[:, None] - departures[:, own])
     return changes
-
-
-def _root(rows: Floats) -> Floats:
-    """The symmetric matrix with the same cross-products as these rows."""
-    values, vectors = np.linalg.eigh(rows.T @ rows)
-    return vectors * np.sqrt(values.clip(0)) @ vectors.T

@@ -18,6 +18,7 @@ from naep_pipeline._core.compiled import Booleans, Floats
 from naep_pipeline._core.errors import InputError
 from naep_pipeline.data import ALL
 from naep_pipeline.estimation.variance import pooled_df
+from naep_pipeline.estimation.woodruff import normal_density
 from naep_pipeline.imputation import PlausibleValues
 from naep_pipeline.imputation.reporting_scale import mean_and_sd
 from naep_pipeline.linking.options import Published, TrendOptions
@@ -160,7 +161,7 @@ def loadings(estimates: pd.DataFrame) -> Floats:
     def at_cut(which: Booleans, percent_above: Floats) -> Floats:
         mean, sd = of_same_cell(which, "mean"), of_same_cell(which, "sd")
         z = ndtri((percent_above / 100).clip(1e-12, 1 - 1e-12))
-        density = 100 * np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi) / sd
+        density = 100 * normal_density(z) / sd
         return np.column_stack([density, density * (mean - z * sd)])
 
     above, below = (statistic.str.startswith(prefix).to_numpy() for prefix in (_ABOVE, "below_"))

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from naep_pipeline._core.compiled import Floats
+from naep_pipeline._core.weights import relative_weights
 from naep_pipeline.conditioning import build_conditioning_set
 from naep_pipeline.data import Assessment
 from naep_pipeline.items import ItemParameters
@@ -21,7 +22,7 @@ def fit_normal(year: Assessment, items: ItemParameters) -> LatentRegression:
 
 def takers(year: Assessment, items: ItemParameters, anchors: list[str]) -> pd.DataFrame:
     """`weight, mean, sd` of the θ of those who answered each anchor. The weights of all students average 1."""
-    fit, weights, rows = fit_normal(year, items), year.sample.weight / year.sample.weight.mean(), []
+    fit, weights, rows = fit_normal(year, items), relative_weights(year.sample.weight, year.students.index), []
     for name, scale in zip(anchors, items.select(anchors).scales, strict=True):
         k, answered = fit.scales.index(scale), year.responses[name].notna().to_numpy()
         weight, theta = weights[answered], fit.posterior.mean[answered, k]

@@ -23,6 +23,7 @@ from scipy.special import ndtri
 from naep_pipeline._core.compiled import Floats, Integers
 from naep_pipeline.data import ALL
 from naep_pipeline.estimation.options import JURISDICTION
+from naep_pipeline.estimation.woodruff import normal_density
 from naep_pipeline.imputation import COMPOSITE
 from naep_pipeline.reporting.view import records
 from naep_pipeline.simulation.population import Population, scale_names
@@ -214,7 +215,7 @@ def _influences(
     yield "mean", scores - mean
     yield "sd", ((scores - mean) ** 2 - sd**2) / (2 * sd)
     for point in PERCENTILES:
-        density = np.exp(-(ndtri(point / 100) ** 2) / 2) / (sd * np.sqrt(2 * np.pi))
+        density = normal_density(ndtri(point / 100)) / sd
         yield f"p{point}", (point / 100 - (scores <= facts[f"p{point}"])) / density
     for level, cut in levels.items():
         yield f"at_or_above_{level}", 100.0 * (scores >= cut) - facts[f"at_or_above_{level}"]
